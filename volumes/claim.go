@@ -1,0 +1,204 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"nodeagent/volumes/internal/blockdev"
+	"nodeagent/volumes/internal/ebs"
+	"nodeagent/volumes/poll"
+)
+
+// A claim is one configured volume, and what is known so far about which volume it is and where.
+type claim struct {
+	Spec
+	id string
+	// record is nil until EC2 has been asked, and while nothing matches.
+	record *ebs.Volume
+	// disk is the kernel's name for the volume, once it is here. The claim is final from then on.
+	disk string
+
+	accepted   int // AttachVolume calls
+	acceptedAt time.Time
+}
+
+type claims []*claim
+
+func newClaims(specs []Spec) claims {
+	here := blockdev.BySerial()
+	all := make(claims, len(specs))
+	for i, spec := range specs {
+		all[i] = &claim{Spec: spec, id: spec.ID}
+		if spec.ID == "" && here[spec.LastID] != "" {
+			all[i].id = spec.LastID
+		}
+		all[i].disk = here[all[i].id]
+	}
+	return all
+}
+
+func (c *claim) String() string {
+	if c.id == "" {
+		return "volume " + c.Name
+	}
+	return fmt.Sprintf("volume %s (%s)", c.Name, c.id)
+}
+
+// blame names the volume in an error. It passes nil through.
+func (c *claim) blame(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", c, err)
+}
+
+// selector follows the tags until the volume is asked for, in case they move during a long wait.
+func (c *claim) selector() ebs.Selector {
+	if c.disk != "" || c.accepted > 0 {
+		return ebs.Selector{ID: c.id}
+	}
+	return ebs.Selector{ID: c.ID, Tags: c.Tags, Device: c.Device}
+}
+
+// sought says what a claim that matches nothing is looking for.
+func (c *claim) sought() string {
+	switch {
+	case c.id != "":
+		return fmt.Sprintf("%s to exist in this region", c)
+	case len(c.Tags) == 0:
+		return fmt.Sprintf("%s to be attached at %s", c, c.Device)
+	}
+	var tags []string
+	for key, value := range c.Tags {
+		tags = append(tags, key+"="+value)
+	}
+	slices.Sort(tags)
+	return fmt.Sprintf("%s to exist with the tags %s", c, strings.Join(tags, ", "))
+}
+
+func (all claims) absent() claims {
+	return slices.DeleteFunc(slices.Clone(all), func(c *claim) bool { return c.disk != "" })
+}
+
+func (m *Manager) find(ctx context.Context, all claims) ([][]ebs.Volume, error) {
+	selectors := make([]ebs.Selector, len(all))
+	for i, c := range all {
+		selectors[i] = c.selector()
+	}
+	return m.ebs().Find(ctx, selectors...)
+}
+
+// patiently repeats AWS calls for as long as their error may pass.
+func (m *Manager) patiently(ctx context.Context, calls func() error) error {
+	return m.Wait.Until(ctx, poll.API, func() error {
+		err := calls()
+		if ebs.Retryable(err) {
+			return poll.Pending("EC2 to answer (%v)", err)
+		}
+		return err
+	})
+}
+
+// resolve asks EC2 which volume each claim means, and rejects those that must not be used.
+func (m *Manager) resolve(ctx context.Context, all claims) error {
+	matches, err := m.find(ctx, all)
+	if err != nil {
+		return err
+	}
+	var problems []error
+	for i, c := range all {
+		problems = append(problems, c.blame(m.choose(c, matches[i])))
+	}
+	return errors.Join(problems...)
+}
+
+func (m *Manager) choose(c *claim, matches []ebs.Volume) error {
+	c.record = nil
+	if c.selector().ID == "" {
+		c.id = ""
+	}
+	if len(matches) == 0 {
+		return nil
+	}
+	local := slices.DeleteFunc(slices.Clone(matches), func(v ebs.Volume) bool { return v.Zone != m.Zone })
+	if len(local) == 0 {
+		return fmt.Errorf("%s is in %s, but this instance is in %s; launch the node in a subnet of its volume's zone",
+			matches[0].ID, matches[0].Zone, m.Zone)
+	}
+	if len(local) > 1 {
+		return ambiguous(local)
+	}
+	v := &local[0]
+	c.id, c.record = v.ID, v
+	switch {
+	case v.MultiAttach:
+		return refuse("it has Multi-Attach enabled, so EC2 would let two instances write to it; turn Multi-Attach off")
+	case m.isRoot(v):
+		return refuse("it is this instance's root volume; name a data volume instead")
+	case slices.Contains([]string{"deleting", "deleted", "error"}, v.State):
+		return fmt.Errorf("its state is %q; restore it from a snapshot", v.State)
+	}
+	return nil
+}
+
+func ambiguous(matches []ebs.Volume) error {
+	var listed []string
+	for _, v := range matches {
+		listed = append(listed, fmt.Sprintf("%s (%s)", v.ID, v.State))
+	}
+	return refuse("%d volumes match: %s; retag all but one, or select by id", len(matches), strings.Join(listed, ", "))
+}
+
+// isRoot knows the root volume by its attachment name, /dev/xvda or /dev/sda1.
+func (m *Manager) isRoot(v *ebs.Volume) bool {
+	a := v.AttachmentTo(m.InstanceID)
+	return a != nil && strings.TrimSuffix(ebs.Slot(a.Device), "1") == "a"
+}
+
+// attachment returns the claim's attachment to this instance as EC2 last described it, or nil.
+func (m *Manager) attachment(c *claim) *ebs.Attachment {
+	if c.record == nil {
+		return nil
+	}
+	return c.record.AttachmentTo(m.InstanceID)
+}
+
+// locate looks in sysfs for the claims' disks, and reports whether the instance has EBS on NVMe.
+func (m *Manager) locate(all claims) (nvme bool) {
+	here := blockdev.BySerial()
+	for _, c := range all.absent() {
+		switch a := m.attachment(c); {
+		case a != nil && a.State == "detaching":
+		case len(here) > 0:
+			c.disk = here[c.id]
+		case a != nil && a.State == "attached":
+			c.disk = blockdev.BySlot(ebs.Slot(a.Device))
+		}
+	}
+	return len(here) > 0
+}
+
+// distinct refuses two claims that came to one volume.
+func (all claims) distinct() error {
+	seen := map[string]*claim{}
+	for _, c := range all {
+		if first := seen[c.id]; first != nil && c.id != "" {
+			return c.blame(refuse("volume %s is the same volume; give each its own id or tags", first.Name))
+		}
+		seen[c.id] = c
+	}
+	return nil
+}
+
+// occupant explains which volume has a claim's device name. It returns nil if no other has it.
+func (m *Manager) occupant(ctx context.Context, c *claim) error {
+	matches, err := m.ebs().Find(ctx, ebs.Selector{Device: c.Device})
+	if err != nil || len(matches[0]) == 0 || matches[0][0].ID == c.id {
+		return err
+	}
+	return fmt.Errorf("%s is already in use by %s; choose another device, or detach that volume", c.Device, matches[0][0].ID)
+}

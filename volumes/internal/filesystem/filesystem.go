@@ -1,0 +1,99 @@
+// Package filesystem makes, checks, mounts, grows, stamps and owns filesystems. It decides nothing.
+package filesystem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"nodeagent/volumes/internal/probe"
+	"nodeagent/volumes/tool"
+)
+
+// ErrNeedsRepair marks damage that e2fsck will not fix unattended.
+var ErrNeedsRepair = errors.New("the filesystem needs repair")
+
+// IsExt reports whether e2fsprogs handles a filesystem type.
+func IsExt(kind string) bool { return slices.Contains([]string{"ext2", "ext3", "ext4"}, kind) }
+
+// Make writes a new xfs or ext4 filesystem. mkfs.xfs checks for a signature itself unless told to
+// overwrite. Discarding is skipped, since a blank volume has nothing to discard.
+func Make(ctx context.Context, device, kind, uuid string, options []string, overwrite bool) error {
+	args := []string{"-q", "-U", uuid, "-E", "nodiscard"}
+	if kind == "xfs" {
+		args = []string{"-q", "-m", "uuid=" + uuid, "-K"}
+		if overwrite {
+			args = append(args, "-f")
+		}
+	}
+	_, err := tool.Run(ctx, "mkfs."+kind, slices.Concat(args, options, []string{device})...)
+	return err
+}
+
+// Check replays an ext journal and makes only the repairs that are safe without a person.
+func Check(ctx context.Context, device string) (repaired bool, err error) {
+	const fixed, rebootAdvised, errorsRemain = 1, 2, 4 // bits of the exit status
+	_, err = tool.Run(ctx, "e2fsck", "-p", device)
+	failure, failed := errors.AsType[*tool.Error](err)
+	switch {
+	case !failed || failure.Status < 0:
+		return false, err
+	case failure.Status&errorsRemain != 0:
+		return false, fmt.Errorf("%w: %w", ErrNeedsRepair, err)
+	case failure.Status&^(fixed|rebootAdvised) != 0:
+		return false, err
+	}
+	return true, nil
+}
+
+// Size returns the size of a mounted filesystem, or 0 for a kind that Grow cannot grow.
+func Size(device, point, kind string) (int64, error) {
+	switch {
+	case kind == "xfs":
+		return xfsSize(point)
+	case IsExt(kind):
+		node, err := os.Open(device)
+		if err != nil {
+			return 0, err
+		}
+		defer node.Close()
+		return probe.ExtSize(node)
+	}
+	return 0, nil
+}
+
+// xfsSize asks the kernel, because the superblock on disk lags behind a grow.
+func xfsSize(point string) (int64, error) {
+	const ioctlGeometryV1 = 0x80705864
+	var geometry struct {
+		blockSize  uint32
+		_          [7]uint32
+		dataBlocks uint64
+		_          [72]byte
+	}
+	top, err := os.Open(point)
+	if err != nil {
+		return 0, err
+	}
+	defer top.Close()
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, top.Fd(), ioctlGeometryV1, uintptr(unsafe.Pointer(&geometry)))
+	if errno != 0 {
+		return 0, &os.PathError{Op: "read XFS geometry of", Path: point, Err: errno}
+	}
+	return int64(geometry.dataBlocks) * int64(geometry.blockSize), nil
+}
+
+// Grow extends a mounted filesystem to fill its device.
+func Grow(ctx context.Context, device, point, kind string) (err error) {
+	if kind == "xfs" {
+		_, err = tool.Run(ctx, "xfs_growfs", "-d", point)
+	} else {
+		_, err = tool.Run(ctx, "resize2fs", device)
+	}
+	return err
+}

@@ -1,0 +1,59 @@
+package probe
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+)
+
+// Superblock is an ext or XFS superblock, primary or backup.
+type Superblock struct {
+	UUID    string
+	Primary bool
+	// InProgress is the mark that mkfs.xfs clears with its last write.
+	InProgress bool
+	// Size is that of an ext filesystem, in bytes.
+	Size int64
+}
+
+const (
+	superblockSize = 1024
+	extStart       = 1024 // the offset of ext's primary superblock
+)
+
+// parseSuperblock checks fields beyond the magic number, since 2 bytes of magic turn up in noise.
+func parseSuperblock(b []byte, offset int64) (Superblock, bool) {
+	if string(b[:4]) == "XFSB" {
+		if blockSize := binary.BigEndian.Uint32(b[4:]); blockSize == 1<<b[120] && blockSize >= 512 {
+			return Superblock{UUID: FormatUUID(b[32:48]), Primary: offset == 0, InProgress: b[126] != 0}, true
+		}
+	}
+	le := binary.LittleEndian
+	logBlockSize, revision := le.Uint32(b[24:]), le.Uint32(b[76:])
+	if le.Uint16(b[56:]) != 0xEF53 || logBlockSize > 6 || revision > 1 {
+		return Superblock{}, false
+	}
+	blocks := int64(le.Uint32(b[4:]))
+	if is64Bit := le.Uint32(b[96:])&0x80 != 0; is64Bit {
+		blocks |= int64(le.Uint32(b[336:])) << 32
+	}
+	return Superblock{UUID: FormatUUID(b[104:120]), Primary: offset == extStart, Size: blocks << (10 + logBlockSize)}, true
+}
+
+// FormatUUID spells 16 bytes as blkid does.
+func FormatUUID(b []byte) string {
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:16])
+}
+
+// ExtSize returns the size of the ext filesystem on a device.
+func ExtSize(device io.ReaderAt) (int64, error) {
+	b := make([]byte, superblockSize)
+	if _, err := device.ReadAt(b, extStart); err != nil {
+		return 0, err
+	}
+	superblock, ok := parseSuperblock(b, extStart)
+	if !ok {
+		return 0, fmt.Errorf("no ext superblock at byte %d", extStart)
+	}
+	return superblock.Size, nil
+}

@@ -1,0 +1,102 @@
+// Package volumes brings EBS volumes from wherever they are to mounted and owned, and back.
+//
+// Each volume is observed (observe.go), a pure function turns what was seen into steps (plan.go,
+// format.go), and a real run performs them (apply.go). A dry run prints the same steps.
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+
+	"nodeagent/volumes/internal/ebs"
+	"nodeagent/volumes/internal/filesystem"
+	"nodeagent/volumes/poll"
+)
+
+// ErrRefused marks a stop made to protect data. A person must look.
+var ErrRefused = errors.New("refused")
+
+func refuse(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrRefused, fmt.Errorf(format, args...))
+}
+
+// Spec is a volume as it should be.
+type Spec struct {
+	Name   string
+	Device string
+	// ID or else Tags picks the volume. With neither, it is whatever is attached at Device.
+	ID   string
+	Tags map[string]string
+	// LastID is the volume that an earlier run found. While it is still here, EC2 is not asked.
+	LastID string
+
+	// Mount is empty for a volume that is only attached.
+	Mount       string
+	Filesystem  string
+	NeverFormat bool
+	MkfsOptions []string
+	Options     []string
+	Owner       Owner
+	Mode        *uint32
+	Fstab       bool
+	Adopt       bool
+}
+
+// Slot is the part of Device that EC2 compares: /dev/sdf and /dev/xvdf are one slot.
+func (v Spec) Slot() string { return ebs.Slot(v.Device) }
+
+// Attachable reports whether nodeagent attaches the volume, rather than finding it attached.
+func (v Spec) Attachable() bool { return v.ID != "" || len(v.Tags) > 0 }
+
+// Parents maps each volume's name to the names of the volumes that it is mounted below.
+func Parents(specs []Spec) map[string][]string {
+	points, parents := map[string]string{}, map[string][]string{}
+	for _, v := range specs {
+		if v.Mount != "" {
+			points[v.Name] = filesystem.Resolve(v.Mount)
+		}
+	}
+	for child := range points {
+		for parent := range points {
+			if filesystem.Below(points[child], points[parent]) {
+				parents[child] = append(parents[child], parent)
+			}
+		}
+	}
+	return parents
+}
+
+// Ready is a volume that passed every check.
+type Ready struct {
+	ID string
+	// Disk is the kernel's name for it until the next boot, such as /dev/nvme1n1.
+	Disk string
+	// OwnerPending means that its owner does not exist yet; see Manager.Own.
+	OwnerPending bool
+}
+
+// Intents durably records each mkfs that has begun, as the UUID chosen for it.
+type Intents interface {
+	// Intent returns "" if there is none.
+	Intent(volumeID string) string
+	// SetIntent clears the intent when uuid is "".
+	SetIntent(volumeID, uuid string) error
+}
+
+// Manager works on the volumes of one instance. Its caller keeps other agents out meanwhile.
+type Manager struct {
+	EC2                      *ec2.Client
+	InstanceID, Zone, NodeID string
+	Intents                  Intents
+	// MayAttach is asked before each attempt to take a volume, and its error ends the attempt.
+	MayAttach func(context.Context) error
+	Wait      poll.Waiter
+
+	fstabLock sync.Mutex
+}
+
+func (m *Manager) ebs() ebs.Client { return ebs.Client{EC2: m.EC2, Instance: m.InstanceID} }
