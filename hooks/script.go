@@ -1,0 +1,78 @@
+// Package hooks runs the user's bash functions, and knows for certain whether each one returned 0.
+package hooks
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"strings"
+)
+
+// The functions that a script defines.
+const (
+	Configure = "configure_cluster_node"
+	Health    = "wait_for_healthy_cluster"
+	Drain     = "drain_cluster_node"
+)
+
+const maxScriptSize = 1 << 20
+
+var (
+	// ErrScript marks a script that cannot be used as it is.
+	ErrScript = errors.New("bad hook script")
+	// ErrFailed marks a function that failed or ran out of time.
+	ErrFailed = errors.New("hook failed")
+)
+
+// Script is a hook script that has passed its checks.
+type Script struct {
+	location string
+	text     []byte
+}
+
+// Read reads the script from location and checks it, running none of it. pin is a SHA-256 in hex, or "".
+func Read(ctx context.Context, location string, source io.Reader, pin string) (*Script, error) {
+	text, err := io.ReadAll(io.LimitReader(source, maxScriptSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", location, err)
+	}
+	problem := ""
+	switch sum := fmt.Sprintf("%x", sha256.Sum256(text)); {
+	case len(text) > maxScriptSize:
+		problem = "it is over 1 MiB; deliver large content through `files`"
+	case pin != "" && !strings.EqualFold(pin, sum):
+		problem = fmt.Sprintf("its sha256 is %s, but hooks.sha256 is %s; update the pin if the change is yours", sum, pin)
+	case bytes.Contains(text, []byte("\r\n")):
+		problem = "it has Windows (CRLF) line ends, which bash takes as part of each command; convert it with `sed -i 's/\\r$//'`"
+	case bytes.HasPrefix(text, []byte("\uFEFF")):
+		problem = "it starts with a byte order mark (BOM), which bash takes as a command; save it as UTF-8 without one"
+	default:
+		if problem, err = syntaxError(ctx, text); err != nil {
+			return nil, err
+		}
+	}
+	if problem != "" {
+		return nil, fmt.Errorf("%w: %s: %s", ErrScript, location, problem)
+	}
+	return &Script{location, text}, nil
+}
+
+func syntaxError(ctx context.Context, text []byte) (string, error) {
+	// -n does not run the script's own `shopt -s extglob`.
+	cmd := exec.CommandContext(ctx, "bash", "--norc", "-O", "extglob", "-n")
+	cmd.Stdin, cmd.Env = bytes.NewReader(text), []string{}
+	output, err := cmd.CombinedOutput()
+	if err == nil {
+		return "", nil
+	}
+	if cmd.ProcessState.ExitCode() <= 0 {
+		return "", fmt.Errorf("bash -n: %w", err)
+	}
+	// Later lines quote the script, which may hold secrets.
+	first, _, _ := strings.Cut(string(output), "\n")
+	return strings.TrimPrefix(first, "bash: "), nil
+}
