@@ -1,0 +1,114 @@
+// Package config reads and checks nodeagent's config file.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"nodeagent/volumes"
+)
+
+// DefaultPath is where the units look for the config.
+const DefaultPath = "/etc/nodeagent/config.yaml"
+
+const (
+	maxSize    = 1 << 20
+	maxVolumes = 128
+)
+
+// ErrInvalid marks a config, or a flag that stands in for one of its keys, that cannot be used.
+var ErrInvalid = errors.New("bad config")
+
+// Config is the config file, with defaults filled in. docs/config.md describes each key.
+type Config struct {
+	NodeIDTag   string
+	NodeID      string
+	Timeout     time.Duration
+	MaxHopLimit int
+	EnforceIMDS bool
+	Volumes     []volumes.Spec
+	Files       []File
+	Hooks       Hooks
+	Lifecycle   Lifecycle
+
+	path string
+	// lines gives the line of each key, by a path such as volumes[0].device.
+	lines map[string]int
+}
+
+// File is one entry of files. Its bytes come from Source if that is set, else from Content.
+type File struct {
+	Path, Content, Source string
+	Owner                 volumes.Owner
+	Mode                  uint32
+
+	// literal content came as base64, and holds no placeholders.
+	literal bool
+}
+
+// Hooks is the hooks section.
+type Hooks struct {
+	Script, SHA256                                string
+	Env                                           map[string]string
+	ConfigureTimeout, HealthTimeout, DrainTimeout time.Duration
+}
+
+// Lifecycle is the lifecycle section.
+type Lifecycle struct {
+	LaunchHook, TerminateHook, Group string
+	Heartbeat                        time.Duration
+	Abandon                          bool
+}
+
+// Load reads a config from a path, or from standard input for "-".
+func Load(path string) (*Config, error) {
+	if path == "-" {
+		return Parse("standard input", os.Stdin)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w; create it, or name another with --config", ErrInvalid, err)
+	}
+	defer file.Close()
+	return Parse(path, file)
+}
+
+// Parse reads a config. Its errors give name, the line and the key.
+func Parse(name string, source io.Reader) (*Config, error) {
+	text, err := io.ReadAll(io.LimitReader(source, maxSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	if len(text) > maxSize {
+		return nil, fmt.Errorf("%w: %s is over 1 MiB; give large files a `source` in S3", ErrInvalid, name)
+	}
+	c := &Config{
+		NodeIDTag: "node_id", Timeout: 30 * time.Minute, MaxHopLimit: 1,
+		Hooks:     Hooks{ConfigureTimeout: 30 * time.Minute, HealthTimeout: 30 * time.Minute, DrainTimeout: 90 * time.Second},
+		Lifecycle: Lifecycle{Heartbeat: 20 * time.Second},
+		path:      name, lines: map[string]int{},
+	}
+	if err := c.decode(text); err != nil {
+		return nil, err
+	}
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Config) errorAt(key, format string, args ...any) error {
+	line := 1
+	for at := key; at != ""; at = at[:max(0, strings.LastIndexAny(at, ".["))] {
+		if found, ok := c.lines[at]; ok {
+			line = found
+			break
+		}
+	}
+	return fmt.Errorf("%w: %s, line %d: %s: %s", ErrInvalid, c.path, line, cmp.Or(key, "the top level"), fmt.Sprintf(format, args...))
+}

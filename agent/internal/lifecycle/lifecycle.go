@@ -1,0 +1,139 @@
+// Package lifecycle talks to Auto Scaling about this instance: where it is headed, heartbeats and verdicts.
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+
+	"nodeagent/volumes/awserr"
+	"nodeagent/volumes/poll"
+)
+
+// The verdicts.
+const (
+	Continue = "CONTINUE"
+	Abandon  = "ABANDON"
+)
+
+const (
+	// noActionWait is how long "No active Lifecycle Action" may just mean too early.
+	noActionWait = 20 * time.Second
+	// outageWait is how long a verdict is retried while Auto Scaling is down or not ready. Load
+	// balancers drain for 5 minutes by default.
+	outageWait = 10 * time.Minute
+)
+
+// ErrUnconfirmed means that there is no action to complete, and no way to learn why.
+var ErrUnconfirmed = errors.New("there is no active lifecycle action")
+
+// Action is one lifecycle hook, as it applies to this instance.
+type Action struct {
+	Client                *autoscaling.Client
+	Group, Hook, Instance string
+	Wait                  poll.Waiter
+}
+
+// NoAction reports whether an error is "No active Lifecycle Action", which has no code of its own.
+func NoAction(err error) bool {
+	return awserr.Code(err) == "ValidationError" && strings.Contains(strings.ToLower(err.Error()), "no active lifecycle action")
+}
+
+// Heartbeat keeps the action alive, from now until stop is called.
+func (a Action) Heartbeat(ctx context.Context, interval time.Duration) (stop func()) {
+	ctx, stop = context.WithCancel(ctx)
+	go func() {
+		for warned := false; ctx.Err() == nil; {
+			_, err := a.Client.RecordLifecycleActionHeartbeat(ctx, &autoscaling.RecordLifecycleActionHeartbeatInput{
+				AutoScalingGroupName: &a.Group, LifecycleHookName: &a.Hook, InstanceId: &a.Instance,
+			})
+			failed, pause := err != nil && !NoAction(err) && ctx.Err() == nil, interval
+			if failed && !warned {
+				a.Wait.Log.Warnf("no heartbeat, so the hook %s may expire: %v", a.Hook, awserr.Explain(err))
+			}
+			if warned = failed; awserr.Transient(err) {
+				pause = min(interval, 4*poll.API(0)) // two beats at the full interval could outlast the hook
+			}
+			select {
+			case <-time.After(pause):
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return stop
+}
+
+// Send makes one attempt at a verdict.
+func (a Action) Send(ctx context.Context, verdict string) error {
+	_, err := a.Client.CompleteLifecycleAction(ctx, &autoscaling.CompleteLifecycleActionInput{
+		AutoScalingGroupName: &a.Group, LifecycleHookName: &a.Hook, InstanceId: &a.Instance, LifecycleActionResult: &verdict,
+	})
+	if err == nil {
+		a.Wait.Log.Infof("sent %s for the hook %s", verdict, a.Hook)
+	}
+	return awserr.Explain(err)
+}
+
+// CompleteLaunch sends a verdict, and returns nil once it is known that none is owed any more.
+func (a Action) CompleteLaunch(ctx context.Context, verdict string) error {
+	return a.complete(ctx, verdict, []string{"Pending"}, []string{"InService", "Pending:Proceed", "Standby"})
+}
+
+// CompleteTermination lets the instance go. The action starts only once load balancers have drained,
+// so with no state to be had, too early is the likely reading.
+func (a Action) CompleteTermination(ctx context.Context) error {
+	return a.complete(ctx, Continue, []string{"", "InService", "Terminating", "Warmed:Pending"},
+		[]string{"Terminating:Proceed", "Terminated", "Warmed:Pending:Proceed", "Warmed:Running", "Warmed:Stopped", "Warmed:Hibernated"})
+}
+
+// complete tells the meanings of "No active Lifecycle Action" apart by the instance's state: one
+// that comes before the hook, one that comes after it, or neither.
+func (a Action) complete(ctx context.Context, verdict string, before, after []string) error {
+	started, firstMiss := time.Now(), time.Time{}
+	return a.Wait.Until(ctx, poll.API, func() error {
+		err := a.Send(ctx, verdict)
+		if awserr.Transient(err) && time.Since(started) < outageWait {
+			return poll.Pending("Auto Scaling to take %s (%v)", verdict, err)
+		} else if !NoAction(err) {
+			return err
+		}
+		if firstMiss.IsZero() {
+			firstMiss = time.Now()
+		}
+		_, state, askErr := Membership(ctx, a.Client, a.Instance)
+		switch {
+		case slices.Contains(after, state):
+			a.Wait.Log.Infof("no %s is owed: the instance is already %s", verdict, state)
+			return nil
+		case slices.Contains(before, state) && time.Since(started) < outageWait:
+			firstMiss = time.Time{}
+		case strings.HasPrefix(state, "Terminat") && slices.Contains(after, "InService"):
+			return fmt.Errorf("it is too late for %s, since the instance is %s; if the hook %s expired, lengthen its timeout", verdict, state, a.Hook)
+		case time.Since(firstMiss) < noActionWait:
+		case askErr != nil:
+			return fmt.Errorf("%w for the hook %s: it is already complete, or the name is wrong; cannot tell which, since %w", ErrUnconfirmed, a.Hook, askErr)
+		default:
+			return fmt.Errorf("the instance is still %s, but has no active action for the hook %s in the group %s; check both names, and look for a second hook", state, a.Hook, a.Group)
+		}
+		return poll.Pending("the lifecycle hook %s to become active", a.Hook)
+	})
+}
+
+// Membership returns an instance's group and lifecycle state.
+func Membership(ctx context.Context, client *autoscaling.Client, instance string) (group, state string, err error) {
+	output, err := client.DescribeAutoScalingInstances(ctx, &autoscaling.DescribeAutoScalingInstancesInput{InstanceIds: []string{instance}})
+	if err != nil {
+		return "", "", awserr.Explain(err)
+	}
+	if len(output.AutoScalingInstances) == 0 {
+		return "", "", errors.New("the instance is not listed in any Auto Scaling group")
+	}
+	found := output.AutoScalingInstances[0]
+	return aws.ToString(found.AutoScalingGroupName), aws.ToString(found.LifecycleState), nil
+}
