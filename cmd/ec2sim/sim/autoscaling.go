@@ -1,0 +1,177 @@
+package sim
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const templatePrefix = "lt-"
+
+// Group is an Auto Scaling group of one. Its hooks never expire.
+type Group struct {
+	Name, IP                  string
+	Tags                      map[string]string
+	Policy                    *Policy
+	LaunchHook, TerminateHook string
+	// DefaultResult and HeartbeatTimeout, in seconds, are only reported: ABANDON and 300 by default.
+	DefaultResult    string
+	HeartbeatTimeout int
+	// Version is the launch template's: a number, $Default, or by default $Latest.
+	Version                       string
+	LatestVersion, DefaultVersion int
+	// Boot, if set, is handed a new instance whenever the last one has gone.
+	Boot func(*Instance)
+}
+
+// AddGroup fills in what g leaves out. It launches nothing.
+func (c *Cloud) AddGroup(g *Group) *Group {
+	g.DefaultResult, g.HeartbeatTimeout = cmp.Or(g.DefaultResult, "ABANDON"), cmp.Or(g.HeartbeatTimeout, 300)
+	g.Version, g.LatestVersion, g.DefaultVersion = cmp.Or(g.Version, "$Latest"), cmp.Or(g.LatestVersion, 1), cmp.Or(g.DefaultVersion, 1)
+	c.With(func() { c.groups[g.Name] = g })
+	return g
+}
+
+func (g *Group) resolveVersion() int {
+	if number, err := strconv.Atoi(g.Version); err == nil {
+		return number
+	}
+	if g.Version == "$Latest" {
+		return g.LatestVersion
+	}
+	return g.DefaultVersion
+}
+
+// Members returns a group's instances that are not yet terminated, oldest first.
+func (c *Cloud) Members(g *Group) (members []*Instance) {
+	c.With(func() { members = c.members(g) })
+	return members
+}
+
+func (c *Cloud) members(g *Group) []*Instance {
+	return slices.DeleteFunc(slices.Clone(c.instances), func(i *Instance) bool { return i.Group != g || i.State == "Terminated" })
+}
+
+// waiting returns the instance whose active lifecycle action a request names.
+func (c *Cloud) waiting(r request) (*Instance, *Fault) {
+	instance := c.instance(r.form.Get("InstanceId"))
+	if instance != nil && instance.Group != nil && strings.HasSuffix(instance.State, ":Wait") {
+		hook := instance.Group.LaunchHook
+		// An instance that has been in service meets the terminate hook on its way back to a warm pool.
+		if instance.State == "Terminating:Wait" || instance.State == "Warmed:Pending:Wait" && len(instance.Verdicts) > 0 {
+			hook = instance.Group.TerminateHook
+		}
+		if r.form.Get("AutoScalingGroupName") == instance.Group.Name && r.form.Get("LifecycleHookName") == hook {
+			return instance, nil
+		}
+	}
+	return nil, fault("ValidationError", "No active Lifecycle Action found with instance ID %s", r.form.Get("InstanceId"))
+}
+
+func (c *Cloud) recordHeartbeat(r request) (any, *Fault) {
+	_, failure := c.waiting(r)
+	return struct{}{}, failure
+}
+
+func (c *Cloud) completeLifecycleAction(r request) (any, *Fault) {
+	instance, failure := c.waiting(r)
+	if failure != nil {
+		return nil, failure
+	}
+	verdict := r.form.Get("LifecycleActionResult")
+	instance.Verdicts = append(instance.Verdicts, verdict)
+	if verdict == "CONTINUE" && instance.State != "Terminating:Wait" {
+		instance.State = instance.Target
+	} else {
+		c.letGo(instance)
+	}
+	return struct{}{}, nil
+}
+
+// letGo ends an instance only if its group replaces it. Otherwise it stays up, to be looked at.
+func (c *Cloud) letGo(instance *Instance) {
+	if instance.State = "Terminating:Proceed"; instance.Group.Boot != nil {
+		go c.Terminate(instance)
+	}
+}
+
+func (c *Cloud) terminateInGroup(r request) (any, *Fault) {
+	instance := c.instance(r.form.Get("InstanceId"))
+	if instance == nil || instance.Group == nil || strings.HasPrefix(instance.State, "Terminat") {
+		return nil, fault("ValidationError", "Instance Id not found - No managed instance found for instance ID: %s", r.form.Get("InstanceId"))
+	}
+	if instance.State, instance.Target = "Terminating:Wait", "Terminated"; instance.Group.TerminateHook == "" {
+		c.letGo(instance)
+	}
+	return struct{}{}, nil
+}
+
+type templateXML struct {
+	ID      string `xml:"LaunchTemplateId"`
+	Version string
+}
+
+type memberXML struct {
+	ID                                                 string `xml:"InstanceId"`
+	AutoScalingGroupName, LifecycleState, HealthStatus string
+	LaunchTemplate                                     templateXML
+}
+
+func (i *Instance) memberXML() memberXML {
+	return memberXML{i.ID, i.Group.Name, i.State, "Healthy", templateXML{templatePrefix + i.Group.Name, strconv.Itoa(i.templateVersion)}}
+}
+
+func (c *Cloud) describeMembers(r request) (any, *Fault) {
+	var result struct {
+		Members []memberXML `xml:"AutoScalingInstances>member"`
+	}
+	for _, id := range r.list("InstanceIds.member") {
+		if instance := c.instance(id); instance != nil && instance.Group != nil {
+			result.Members = append(result.Members, instance.memberXML())
+		}
+	}
+	return result, nil
+}
+
+func (c *Cloud) describeGroups(r request) (any, *Fault) {
+	type groupXML struct {
+		AutoScalingGroupName string
+		DesiredCapacity      int
+		LaunchTemplate       templateXML
+		Members              []memberXML `xml:"Instances>member"`
+	}
+	var result struct {
+		Groups []groupXML `xml:"AutoScalingGroups>member"`
+	}
+	for _, name := range r.list("AutoScalingGroupNames.member") {
+		if g := c.groups[name]; g != nil {
+			described := groupXML{name, 1, templateXML{templatePrefix + name, g.Version}, nil}
+			for _, instance := range c.members(g) {
+				described.Members = append(described.Members, instance.memberXML())
+			}
+			result.Groups = append(result.Groups, described)
+		}
+	}
+	return result, nil
+}
+
+func (c *Cloud) describeHooks(r request) (any, *Fault) {
+	type hookXML struct {
+		LifecycleHookName, LifecycleTransition, DefaultResult string
+		HeartbeatTimeout, GlobalTimeout                       int
+	}
+	var result struct {
+		Hooks []hookXML `xml:"LifecycleHooks>member"`
+	}
+	g := c.groups[r.form.Get("AutoScalingGroupName")]
+	if g == nil {
+		return nil, fault("ValidationError", "Group %s not found", r.form.Get("AutoScalingGroupName"))
+	}
+	for transition, name := range map[string]string{"LAUNCHING": g.LaunchHook, "TERMINATING": g.TerminateHook} {
+		if name != "" {
+			result.Hooks = append(result.Hooks, hookXML{name, "autoscaling:EC2_INSTANCE_" + transition, g.DefaultResult, g.HeartbeatTimeout, 100 * g.HeartbeatTimeout})
+		}
+	}
+	return result, nil
+}

@@ -1,0 +1,185 @@
+// Package sim is a local EC2 for nodeagent's demo and tests. A Cloud answers the AWS calls over HTTP,
+// and a Machine is an instance made of namespaces, with loop devices for its volumes.
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+)
+
+// Where everything is, unless it says otherwise.
+const (
+	Region  = "us-east-1"
+	Zone    = "us-east-1a"
+	account = "123456789012"
+)
+
+// Cloud is one AWS account. Once an agent runs, touch its fields, and those of its instances, groups
+// and volumes, only within With.
+type Cloud struct {
+	// Latency is added to each API call, half before its effect and half after.
+	Latency time.Duration
+	// AttachDelay is how long an accepted attach or detach takes.
+	AttachDelay time.Duration
+	// Staleness is how far DescribeVolumes lags behind.
+	Staleness time.Duration
+	// Down fails every API call. The metadata service stays up.
+	Down bool
+	// Throttled applies EC2's token buckets.
+	Throttled bool
+	// TinyPages lists volumes one a page, after an empty first page.
+	TinyPages bool
+	// Faults are met by the next calls of an action, such as "AttachVolume", one each.
+	Faults map[string][]Fault
+	// Intercept sees each API call before and after its effect, and may cut the connection there.
+	Intercept func(action string, done bool) (cut bool)
+	// Objects is S3, by "bucket/key".
+	Objects map[string][]byte
+
+	mu        sync.Mutex
+	calls     []Call
+	volumes   []*Volume
+	instances []*Instance
+	groups    map[string]*Group
+	buckets   map[string]*bucket
+	lastID    int
+}
+
+// Call is one API request.
+type Call struct {
+	Action string
+	DryRun bool
+}
+
+// NewCloud returns an empty account that answers at once.
+func NewCloud() *Cloud {
+	return &Cloud{Faults: map[string][]Fault{}, Objects: map[string][]byte{}, groups: map[string]*Group{}, buckets: map[string]*bucket{}}
+}
+
+// With runs change while no call is being answered.
+func (c *Cloud) With(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+}
+
+// Count returns how often an action, or with "" any action, was called, dry runs aside.
+func (c *Cloud) Count(action string) (n int) {
+	c.With(func() {
+		for _, call := range c.calls {
+			if !call.DryRun && (action == "" || call.Action == action) {
+				n++
+			}
+		}
+	})
+	return n
+}
+
+// Close powers every instance off and frees every volume.
+func (c *Cloud) Close() {
+	var instances []*Instance
+	var volumes []*Volume
+	c.With(func() { instances, volumes, c.groups = c.instances, c.volumes, nil })
+	for _, instance := range instances {
+		c.Terminate(instance)
+	}
+	for _, v := range volumes {
+		v.Image.Close()
+	}
+}
+
+func (c *Cloud) newID(kind string) string {
+	c.lastID++
+	return fmt.Sprintf("%s-0%016x", kind, c.lastID)
+}
+
+// A Host is what an instance runs on: a Machine, or a VM.
+type Host interface {
+	Plug(v *Volume, device string) error
+	Unplug(v *Volume) error
+	// Destroy is a power cut. It returns once the host has let go of every volume.
+	Destroy()
+}
+
+// Instance is one EC2 instance. Its zero values are those of a well set up node.
+type Instance struct {
+	ID, IP string
+	Tags   map[string]string
+	Group  *Group
+	// State is the lifecycle state, and Target the one that the metadata service gives.
+	State, Target string
+	// Verdicts are the lifecycle results that Auto Scaling has accepted.
+	Verdicts []string
+	Spot     bool
+	// Policy is the role's. With none, everything is allowed.
+	Policy *Policy
+
+	HopLimit       int
+	TokensOptional bool
+	TagsOff        bool
+	NoCredentials  bool
+	// BeyondHopLimit leaves token requests unanswered.
+	BeyondHopLimit bool
+	// KeySerial, when raised, expires the credentials that were handed out.
+	KeySerial int
+	// Tokenless counts metadata requests made as IMDSv1.
+	Tokenless int
+
+	// Host is nil for an instance that only holds volumes.
+	Host Host
+
+	templateVersion int
+	ended           sync.Once
+}
+
+// Launch adds an instance to a group, or with nil to none. It runs nothing until it is given a Host.
+func (c *Cloud) Launch(g *Group) *Instance {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	instance := &Instance{ID: c.newID("i"), IP: "10.0.0.10", Tags: map[string]string{}, Group: g, HopLimit: 1}
+	if g != nil {
+		maps.Copy(instance.Tags, g.Tags)
+		instance.Tags["aws:autoscaling:groupName"] = g.Name
+		instance.IP, instance.Policy, instance.templateVersion = cmp.Or(g.IP, instance.IP), g.Policy, g.resolveVersion()
+		instance.State, instance.Target = "InService", "InService"
+		if g.LaunchHook != "" {
+			instance.State = "Pending:Wait"
+		}
+	}
+	c.instances = append(c.instances, instance)
+	return instance
+}
+
+// Terminate ends an instance without warning and frees its volumes. Its group may replace it.
+func (c *Cloud) Terminate(instance *Instance) {
+	instance.ended.Do(func() {
+		var host Host
+		c.With(func() { host, instance.Host, instance.State = instance.Host, nil, "Terminating:Proceed" })
+		if host != nil {
+			host.Destroy()
+		}
+		c.With(func() {
+			instance.State = "Terminated"
+			for _, v := range c.volumes {
+				if v.attachment().holder == instance {
+					v.record(attachment{})
+				}
+			}
+			if g := instance.Group; g != nil && g.Boot != nil && c.groups[g.Name] == g {
+				go func() { g.Boot(c.Launch(g)) }()
+			}
+		})
+	})
+}
+
+func (c *Cloud) instance(id string) *Instance {
+	for _, instance := range c.instances {
+		if instance.ID == id {
+			return instance
+		}
+	}
+	return nil
+}

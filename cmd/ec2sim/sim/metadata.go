@@ -1,0 +1,69 @@
+package sim
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+)
+
+const tokenTTLHeader = "X-Aws-Ec2-Metadata-Token-Ttl-Seconds"
+
+func (i *Instance) accessKey() string { return fmt.Sprintf("ASIA%s%d", i.ID[2:], i.KeySerial) }
+
+func (c *Cloud) serveMetadata(w http.ResponseWriter, r *http.Request, instance *Instance) {
+	token, status, body, silent := "token-"+instance.ID, http.StatusOK, "", false
+	c.With(func() {
+		switch {
+		case r.Method == http.MethodPut:
+			w.Header().Set(tokenTTLHeader, r.Header.Get(tokenTTLHeader))
+			body, silent = token, instance.BeyondHopLimit
+		case r.Header.Get("X-Aws-Ec2-Metadata-Token") != token:
+			instance.Tokenless++
+			status = http.StatusUnauthorized
+		default:
+			var found bool
+			if body, found = instance.metadata()[strings.TrimSuffix(strings.TrimPrefix(r.URL.Path, "/latest/"), "/")]; !found {
+				status, body = http.StatusNotFound, "<html><h1>404 - Not Found</h1></html>"
+			}
+		}
+	})
+	if silent {
+		<-r.Context().Done()
+		return
+	}
+	w.WriteHeader(status)
+	fmt.Fprint(w, body)
+}
+
+func (i *Instance) metadata() map[string]string {
+	items := map[string]string{
+		"dynamic/instance-identity/document": fmt.Sprintf(`{"instanceId":%q,"region":%q,"availabilityZone":%q,"privateIp":%q,"accountId":%q}`,
+			i.ID, Region, Zone, i.IP, account),
+		"meta-data/instance-id":                 i.ID,
+		"meta-data/local-ipv4":                  i.IP,
+		"meta-data/placement/region":            Region,
+		"meta-data/placement/availability-zone": Zone,
+	}
+	if !i.NoCredentials {
+		items["meta-data/iam/security-credentials"] = "node"
+		items["meta-data/iam/security-credentials/node"] = fmt.Sprintf(
+			`{"Code":"Success","AccessKeyId":%q,"SecretAccessKey":"role-secret","Token":"role-token","Expiration":%q}`,
+			i.accessKey(), time.Now().Add(6*time.Hour).UTC().Format(time.RFC3339))
+	}
+	if !i.TagsOff {
+		items["meta-data/tags/instance"] = strings.Join(slices.Sorted(maps.Keys(i.Tags)), "\n")
+		for key, value := range i.Tags {
+			items["meta-data/tags/instance/"+key] = value
+		}
+	}
+	if i.Target != "" {
+		items["meta-data/autoscaling/target-lifecycle-state"] = i.Target
+	}
+	if i.Spot {
+		items["meta-data/spot/instance-action"] = fmt.Sprintf(`{"action":"terminate","time":%q}`, time.Now().Add(2*time.Minute).UTC().Format(time.RFC3339))
+	}
+	return items
+}

@@ -1,0 +1,116 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"time"
+)
+
+// Volume is one EBS volume.
+type Volume struct {
+	ID, Zone string
+	Tags     map[string]string
+	// Size is in bytes, and 1 GiB by default.
+	Size                   int64
+	Snapshot               string
+	Encrypted, MultiAttach bool
+	DeleteOnTermination    bool
+	// Sticks leaves an attach unfinished for ever. Bounces is how many attaches fall back to available.
+	Sticks  bool
+	Bounces int
+
+	// Image is a sparse file with no name, so that nothing is left however the process ends.
+	Image   *os.File
+	history []attachment
+}
+
+// An attachment with no holder means that the volume is available.
+type attachment struct {
+	holder        *Instance
+	device, state string
+	since         time.Time
+}
+
+// AddVolume fills in what v leaves out, and gives it an image of zeros.
+func (c *Cloud) AddVolume(v *Volume) (err error) {
+	if v.Image, err = os.CreateTemp("", "ec2sim"); err != nil {
+		return err
+	}
+	if err := os.Remove(v.Image.Name()); err != nil {
+		return err
+	}
+	v.Zone, v.Size = cmp.Or(v.Zone, Zone), cmp.Or(v.Size, 1<<30)
+	c.With(func() { v.ID, c.volumes = cmp.Or(v.ID, c.newID("vol")), append(c.volumes, v) })
+	return v.Image.Truncate(v.Size)
+}
+
+// Path names the image to other programs, for as long as this process lives.
+func (v *Volume) Path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), v.Image.Fd()) }
+
+func (v *Volume) attachment() attachment { return v.attachmentAt(time.Now()) }
+
+func (v *Volume) attachmentAt(moment time.Time) (a attachment) {
+	for _, past := range v.history {
+		if !past.since.After(moment) {
+			a = past
+		}
+	}
+	return a
+}
+
+func (v *Volume) record(a attachment) {
+	a.since = time.Now()
+	v.history = append(v.history, a)
+}
+
+// Holder returns the instance that has the volume, or nil.
+func (c *Cloud) Holder(v *Volume) (holder *Instance) {
+	c.With(func() { holder = v.attachment().holder })
+	return holder
+}
+
+// Attach attaches a volume at once, as a launch template does.
+func (c *Cloud) Attach(v *Volume, instance *Instance, device string) error {
+	c.With(func() { v.record(attachment{holder: instance, device: device, state: "attaching"}) })
+	return c.settle(v)
+}
+
+// settle ends the attach or detach that a volume is in, if it still is.
+func (c *Cloud) settle(v *Volume) (err error) {
+	var a attachment
+	var host Host
+	c.With(func() {
+		if a = v.attachment(); a.holder != nil {
+			host = a.holder.Host
+		}
+	})
+	var next attachment
+	switch a.state {
+	case "attaching":
+		if next = (attachment{holder: a.holder, device: a.device, state: "attached"}); host != nil {
+			err = host.Plug(v, a.device)
+		}
+	case "detaching":
+		if host != nil {
+			err = host.Unplug(v)
+		}
+	default:
+		return nil
+	}
+	c.With(func() {
+		if v.attachment() == a && err == nil {
+			v.record(next)
+		}
+	})
+	return err
+}
+
+// settleLater leaves the volume stuck if its host fails, as EC2 would.
+func (c *Cloud) settleLater(v *Volume) {
+	time.AfterFunc(c.AttachDelay, func() {
+		if err := c.settle(v); err != nil {
+			fmt.Fprintf(os.Stderr, "ec2sim: %s is stuck: %v\n", v.ID, err)
+		}
+	})
+}
