@@ -1,0 +1,92 @@
+GOLANGCI_LINT_VERSION := v2.15.0
+NFPM_VERSION := v2.48.0
+METADATA_MOCK_VERSION := v1.13.0
+PREFIX ?= /usr
+
+VERSION ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null)),$\
+	0.0.0-$(shell git rev-list --count HEAD)-g$(shell git describe --always --dirty --exclude '*'))
+
+# One set of flags for every go command, since each other set compiles the AWS SDK again.
+export CGO_ENABLED := 0
+export GOFLAGS := -trimpath -buildvcs=false
+export PATH := $(PATH):/usr/sbin:/sbin
+
+TOOLS := $(CURDIR)/.cache
+NEED := packaging/need-tools
+DISK_TOOLS := blkid mkfs.ext4 mkfs.xfs
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+# Tests compile as the user and run as root, which namespaces and loop devices need.
+GO_TEST = go test -count=1 -timeout 20m -exec '$(SUDO) env PATH="$(PATH)" $(1)' $(TESTFLAGS)
+# For tests that run others' programs: a network with nothing but loopback.
+OFFLINE := unshare --net $(CURDIR)/packaging/with-loopback
+TAGS := cluster,interop,scale,terraform,vm
+
+.PHONY: help build demo test lint install package test-vm test-interop test-terraform test-cluster test-scale bench clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
+
+build: ## Build the static bin/nodeagent, and the simulator bin/ec2sim
+	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/ ./cmd/nodeagent ./cmd/ec2sim
+
+demo: build ## Boot a node in the simulator, destroy it, and boot its replacement
+	@$(NEED) $(DISK_TOOLS)
+	$(SUDO) bin/ec2sim --replace --then 'head /srv/data/hello /srv/log/boots' --then 'nodeagent status' packaging/examples/demo/config.yaml
+
+test: build ## Run the unit tests, and the real binary in the simulator
+	@$(NEED) $(DISK_TOOLS) sfdisk cryptsetup getfattr chattr pgrep systemctl
+	$(call GO_TEST) -parallel 6 ./...
+
+lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint ## Run golangci-lint, go vet and shellcheck
+	@$(NEED) shellcheck
+	go vet -tags $(TAGS) ./...
+	$< run --build-tags $(TAGS)
+	git grep -lE '^(#!.*(ba)?sh|# shellcheck shell=.*)$$' -- ':!*.md' ':!*.go' ':!*.txtar' ':!*.yaml' ':!*.tf*' | xargs shellcheck
+
+install: build ## Install the binary as $(PREFIX)/bin/nodeagent; `nodeagent install` adds the units
+	$(if $(DESTDIR),,$(SUDO)) install -D bin/nodeagent $(DESTDIR)$(PREFIX)/bin/nodeagent
+
+package: $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm ## Build deb, rpm and bare binaries for amd64 and arm64 in dist/
+	packaging/build-packages $< $(VERSION)
+
+test-vm: package ## Check the packages, and boot them under systemd and cloud-init in QEMU
+	@$(NEED) $(DISK_TOOLS) qemu-system-x86_64 mmdebstrap nc.openbsd lintian rpm systemd-analyze
+	$(call GO_TEST) -tags vm ./packaging/vm
+
+test-interop: build $(TOOLS)/conda $(TOOLS)/metadata-mock-$(METADATA_MOCK_VERSION) ## Run the AWS calls against moto and Amazon's metadata mock
+	@$(NEED) $(DISK_TOOLS) ip
+	$(call GO_TEST,MOTO_SERVER=$(TOOLS)/conda/bin/moto_server METADATA_MOCK=$(TOOLS)/metadata-mock-$(METADATA_MOCK_VERSION) $(OFFLINE)) -tags interop ./packaging/interop
+
+test-terraform: PATH := $(TOOLS)/conda/bin:$(PATH)
+test-terraform: build $(TOOLS)/conda ## Apply the Terraform module with OpenTofu, against moto
+	@$(NEED) ip
+	$(call GO_TEST,TOFU_PLUGIN_DIR=$(TOOLS)/conda/plugins $(OFFLINE)) -tags terraform ./packaging/terraform
+
+test-cluster: build ## Roll a real three-node etcd cluster, and try the ZooKeeper hooks
+	@$(NEED) $(DISK_TOOLS) ip etcd etcdctl /usr/share/zookeeper/bin/zkServer.sh
+	$(call GO_TEST) -tags cluster ./packaging/examples
+
+test-scale: build ## Start 200 agents at once against one account's rate limits
+	@$(NEED) $(DISK_TOOLS)
+	$(call GO_TEST) -tags scale -run Scale -v ./cmd/nodeagent
+
+bench: build ## Print boot times as ratios to the floor, beside an AWS CLI script
+	@$(NEED) $(DISK_TOOLS) aws
+	$(call GO_TEST) -run '^$$' -bench . -benchtime 1x ./cmd/nodeagent
+
+clean: ## Remove what was built
+	rm -rf bin dist
+
+$(TOOLS)/golangci-lint-%/golangci-lint:
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+
+$(TOOLS)/nfpm-%/nfpm:
+	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$*
+
+$(TOOLS)/metadata-mock-%:
+	GOBIN=$(TOOLS) go install github.com/aws/amazon-ec2-metadata-mock/cmd@$*
+	mv $(TOOLS)/cmd $@
+
+$(TOOLS)/conda:
+	@command -v micromamba >/dev/null || { echo 'This target gets OpenTofu, the AWS provider and moto from conda-forge; install micromamba first.' >&2; exit 1; }
+	micromamba create -q -y -p $@ --override-channels -c conda-forge opentofu terraform-provider-aws moto
