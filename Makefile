@@ -84,8 +84,8 @@ $(TOOLS)/nfpm-%/nfpm:
 	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$*
 
 $(TOOLS)/metadata-mock-%:
-	GOBIN=$(TOOLS) go install github.com/aws/amazon-ec2-metadata-mock/cmd@$*
-	mv $(TOOLS)/cmd $@
+	GOBIN=$(TOOLS) go install github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@$*
+	mv $(TOOLS)/ec2-metadata-mock $@
 
 $(TOOLS)/conda:
 	@command -v micromamba >/dev/null || { echo 'This target gets OpenTofu, the AWS provider and moto from conda-forge; install micromamba first.' >&2; exit 1; }
