@@ -34,7 +34,7 @@ demo: build ## Boot a node in the simulator, destroy it, and boot its replacemen
 	$(SUDO) bin/ec2sim --replace --then 'head /srv/data/hello /srv/log/boots' --then 'nodeagent status' packaging/examples/demo/config.yaml
 
 test: build ## Run the unit tests, and the real binary in the simulator
-	@$(NEED) $(DISK_TOOLS) sfdisk cryptsetup getfattr chattr pgrep systemctl
+	@$(NEED) $(DISK_TOOLS) sfdisk cryptsetup getfattr chattr pgrep strace systemctl
 	$(call GO_TEST) -parallel 6 ./...
 
 lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint ## Run golangci-lint, go vet and shellcheck
@@ -49,9 +49,9 @@ install: build ## Install the binary as $(PREFIX)/bin/nodeagent; `nodeagent inst
 package: $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm ## Build deb, rpm and bare binaries for amd64 and arm64 in dist/
 	packaging/build-packages $< $(VERSION)
 
-test-vm: package ## Check the packages, and boot them under systemd and cloud-init in QEMU
-	@$(NEED) $(DISK_TOOLS) qemu-system-x86_64 mmdebstrap nc.openbsd lintian rpm systemd-analyze
-	$(call GO_TEST) -tags vm ./packaging/vm
+test-vm: package $(TOOLS)/vm-image ## Check the packages, and boot them under systemd and cloud-init in QEMU
+	@$(NEED) ip qemu-system-x86_64 nc.openbsd lintian rpm
+	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image $(OFFLINE)) -tags vm ./packaging/vm
 
 test-interop: build $(TOOLS)/conda $(TOOLS)/metadata-mock-$(METADATA_MOCK_VERSION) ## Run the AWS calls against moto and Amazon's metadata mock
 	@$(NEED) $(DISK_TOOLS) ip
@@ -86,6 +86,11 @@ $(TOOLS)/nfpm-%/nfpm:
 $(TOOLS)/metadata-mock-%:
 	GOBIN=$(TOOLS) go install github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@$*
 	mv $(TOOLS)/ec2-metadata-mock $@
+
+$(TOOLS)/vm-image: packaging/vm/build-image packaging/userdata/require-volumes.conf $(shell find packaging/vm/guest -type f)
+	@$(NEED) mmdebstrap mkfs.ext4 sfdisk systemctl
+	@mkdir -p $(TOOLS)
+	$(SUDO) env MIRROR='$(MIRROR)' $< $@
 
 $(TOOLS)/conda:
 	@command -v micromamba >/dev/null || { echo 'This target gets OpenTofu, the AWS provider and moto from conda-forge; install micromamba first.' >&2; exit 1; }
