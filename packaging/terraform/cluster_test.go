@@ -1,0 +1,148 @@
+//go:build terraform
+
+package terraform
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+)
+
+// texts would each be misread by HCL, YAML or a shell, if one of them took it for its own syntax.
+var texts = []string{
+	"00", "0750", "1e3", "null", "~", "no", "", "{node_id}", "'", `\'"\n`, "%s %{if} ${HOME} $(false) `false`",
+	"a: b # c", " lead\n\ttab \n\n", "\n\ttab first", "crlf\r\n", "END_OF_CONFIG\nEOF\n---\n", "é 日本 🙂 \u0085\u2028",
+	strings.Repeat("a long  line ", 12),
+}
+
+const hooks = `configure_cluster_node() { printf '%s\n' "${1}'s \\ é" $(echo '%{x}'); }
+wait_for_healthy_cluster() {
+	cat <<'END_OF_HOOKS'
+END_OF_HOOKS
+}`
+
+var selectorKeys = []string{"nodeagent:cluster", "nodeagent:node_id", "nodeagent:volume"}
+
+// TestCluster follows one state from its first apply until it has no volume left.
+func TestCluster(t *testing.T) {
+	t.Parallel()
+	r := newRoot(t, "cluster")
+	r.Texts, r.Hooks = texts, hooks
+	r.apply(t)
+	created := r.state(t)
+	full := created.cluster("full")
+
+	t.Run("nodes", func(t *testing.T) { checkNodes(t, created) })
+	t.Run("volumes", func(t *testing.T) { checkVolumes(t, created) })
+	t.Run("text stays text", func(t *testing.T) { checkTexts(t, booted(t, full.Userdata["00"])) })
+	t.Run("role", func(t *testing.T) {
+		checkRole(t, created, "full", only(t, "keys", created.find("", "aws_kms_key")).ARN)
+		checkRole(t, created, "omitted")
+		checkRole(t, created, "empty")
+	})
+
+	t.Run("a second plan is empty, even with another tool's tag on a volume", func(t *testing.T) {
+		_, err := moto.ec2.CreateTags(t.Context(), &ec2.CreateTagsInput{
+			Resources: []string{full.VolumeIDs["00/data"]}, Tags: []types.Tag{{Key: new("Backup Plan"), Value: new("daily")}},
+		})
+		check(t, err)
+		r.expectSettled(t)
+	})
+
+	t.Run("no volume is destroyed", func(t *testing.T) {
+		r.Without = []string{"01"}
+		expectProblems(t, r.try(t, "plan", "-refresh=false"), `data["01/data"] has lifecycle.prevent_destroy`, `data["01/logs"] has lifecycle.prevent_destroy`)
+	})
+
+	t.Run("retiring a node touches nothing else", func(t *testing.T) {
+		r.Without = []string{"01"}
+		equal(t, "changes", r.applyWithout(t, "01/data", "01/logs"), sorted(untagged("01/data"), untagged("01/logs"), []string{
+			`delete module.full.aws_autoscaling_group.node["01"]`,
+			`delete module.full.aws_autoscaling_lifecycle_hook.launch["01"]`,
+			`delete module.full.aws_autoscaling_lifecycle_hook.terminate["01"]`,
+			`delete module.full.aws_launch_template.node["01"]`,
+			`delete module.full.aws_network_interface.node["01"]`,
+		}))
+	})
+
+	t.Run("retiring the first of two volumes touches only its node", func(t *testing.T) {
+		r.Without = []string{"01", "00/data"}
+		equal(t, "changes", r.applyWithout(t, "00/data"), sorted(untagged("00/data"), []string{
+			`update module.full.aws_autoscaling_group.node["00"]`,
+			`update module.full.aws_launch_template.node["00"]`,
+		}))
+		equal(t, "the retired volume's tags", tagMap(volume(t, full.VolumeIDs["00/data"]).Tags),
+			map[string]string{"Name": "full-00-data", "team": "storage", "Backup Plan": "daily"})
+	})
+
+	t.Run("an existing cluster takes empty volumes, tags and files", func(t *testing.T) {
+		r.Emptied = true
+		for _, change := range r.applyWithout(t, "00/logs", "1e3/data", "1e3/logs") {
+			if !strings.HasPrefix(change, "update module.full.") && !strings.HasPrefix(change, "delete module.full.aws_ec2_tag.") {
+				t.Errorf("unexpected change: %s", change)
+			}
+		}
+		emptied := r.state(t)
+		config := booted(t, emptied.cluster("full").Userdata["00"]).config(t)
+		equal(t, "volumes and files", len(config.Volumes)+len(config.Files), 0)
+		equal(t, "tags", describeNode(t, "full-00").Tags, nodeTags("full", "00"))
+		checkRole(t, emptied, "full")
+		r.expectSettled(t)
+	})
+}
+
+// applyWithout retires volumes as the README says.
+func (r *root) applyWithout(t *testing.T, volumes ...string) []string {
+	t.Helper()
+	args := []string{"state", "rm"}
+	for _, key := range volumes {
+		args = append(args, fmt.Sprintf("module.full.aws_ebs_volume.data[%q]", key))
+	}
+	r.must(t, args...)
+	return r.apply(t)
+}
+
+func untagged(volume string) (changes []string) {
+	for _, key := range append([]string{"cost:centre"}, selectorKeys...) {
+		changes = append(changes, fmt.Sprintf(`delete module.full.aws_ec2_tag.volume["%s/%s"]`, volume, key))
+	}
+	return changes
+}
+
+func sorted(lists ...[]string) []string { return slices.Sorted(slices.Values(slices.Concat(lists...))) }
+
+func checkTexts(t *testing.T, m machine) {
+	t.Helper()
+	equal(t, "hooks.sh", read(t, m.path("etc/nodeagent/hooks.sh")), hooks)
+	config := m.config(t)
+	if len(config.Files) != len(texts)+1 {
+		t.Fatalf("got %d files, want %d", len(config.Files), len(texts)+1)
+	}
+	env := map[string]string{}
+	for i, text := range texts {
+		equal(t, config.Files[i].Path, config.Files[i].Content, text)
+		env[fmt.Sprint("TEXT_", i)] = text
+	}
+	equal(t, "hooks.env", config.Hooks.Env, env)
+}
+
+func TestEtcdExample(t *testing.T) {
+	t.Parallel()
+	r := newRoot(t, "etcd")
+	r.apply(t)
+	for id, address := range map[string]string{"00": "10.0.1.10", "01": "10.0.2.10", "02": "10.0.3.10"} {
+		m := booted(t, r.state(t).cluster("etcd").Userdata[id])
+		config := m.config(t)
+		equal(t, "hooks.sh", read(t, m.path(config.Hooks.Script)), read(t, "../examples/etcd/hooks.sh"))
+		equal(t, "hooks.env", config.Hooks.Env, map[string]string{"PEERS": "00=10.0.1.10 01=10.0.2.10 02=10.0.3.10"})
+		v := only(t, "volumes", config.Volumes)
+		equal(t, "volume", []string{v.Name, v.Mount, v.Owner, v.Mode}, []string{"data", "/var/lib/etcd", "etcd:etcd", "0700"})
+		node := describeNode(t, "etcd-"+id)
+		equal(t, "address", node.Address, address)
+		equal(t, "terminate hook", node.Hooks[config.Lifecycle.TerminateHook], terminateHook)
+	}
+}

@@ -1,0 +1,154 @@
+data "aws_default_tags" "provider" {}
+
+data "aws_subnet" "node" {
+  for_each = var.nodes
+  id       = each.value.subnet_id
+}
+
+locals {
+  # The role is scoped by this tag, so that it need not change when a node comes or goes.
+  cluster_tag = "nodeagent:cluster"
+
+  # The provider gives its default tags to neither groups nor their instances.
+  shared_tags = merge(data.aws_default_tags.provider.tags, var.tags)
+  forbidden_tag_keys = [
+    for key in keys(local.shared_tags) : key
+    if !can(regex("^[A-Za-z0-9+=.,_:@-]+$", key)) || contains([".", "..", "_index"], key)
+  ]
+  node_tags = {
+    for id in keys(var.nodes) :
+    id => merge({ Name = "${var.name}-${id}" }, local.shared_tags, { node_id = id, (local.cluster_tag) = var.name })
+  }
+
+  # The agent's heartbeats restart the timeout, so it has to cover only the boot and the download.
+  # It is also how long a failed node stays up to be inspected.
+  launch_hook = {
+    name       = "nodeagent-launch"
+    transition = "autoscaling:EC2_INSTANCE_LAUNCHING"
+    result     = "ABANDON"
+    timeout    = 900
+  }
+  terminate_hook_name = "nodeagent-terminate"
+}
+
+resource "aws_network_interface" "node" {
+  for_each = { for id, node in var.nodes : id => node if node.private_ip != null }
+
+  subnet_id       = each.value.subnet_id
+  private_ips     = [each.value.private_ip]
+  security_groups = var.security_group_ids
+  tags            = merge({ Name = "${var.name}-${each.key}" }, var.tags)
+}
+
+resource "aws_launch_template" "node" {
+  for_each = var.nodes
+
+  name                   = "${var.name}-${each.key}"
+  image_id               = var.image_id
+  instance_type          = var.instance_type
+  user_data              = base64encode(local.userdata[each.key])
+  update_default_version = true
+
+  iam_instance_profile {
+    arn = aws_iam_instance_profile.node.arn
+  }
+
+  metadata_options {
+    http_endpoint               = "enabled"
+    http_tokens                 = "required"
+    http_put_response_hop_limit = var.http_put_response_hop_limit
+    instance_metadata_tags      = "enabled"
+  }
+
+  network_interfaces {
+    device_index          = 0
+    network_interface_id  = each.value.private_ip == null ? null : aws_network_interface.node[each.key].id
+    security_groups       = each.value.private_ip == null ? var.security_group_ids : null
+    delete_on_termination = each.value.private_ip == null
+  }
+
+  # Here as well as on the group, so that a changed tag makes a new version for `nodeagent roll` to find.
+  tag_specifications {
+    resource_type = "instance"
+    tags          = local.node_tags[each.key]
+  }
+
+  # Either fault would otherwise stop a launch, when the old instance is already gone.
+  lifecycle {
+    precondition {
+      condition     = length(local.forbidden_tag_keys) == 0
+      error_message = "EC2 launches no instance with metadata tags and the tag keys ${jsonencode(local.forbidden_tag_keys)}. Rename them, in tags or in the provider's default_tags: use letters, digits and + - = . , _ : @, and none of \".\", \"..\" and \"_index\"."
+    }
+
+    precondition {
+      condition     = local.userdata_bytes[each.key] <= 16384
+      error_message = "The userdata of node ${each.key} is ${local.userdata_bytes[each.key]} bytes, and EC2 takes 16384. Move the hook script or large files to S3, and give their source."
+    }
+  }
+}
+
+resource "aws_autoscaling_group" "node" {
+  for_each = var.nodes
+
+  name             = "${var.name}-${each.key}"
+  min_size         = 1
+  max_size         = 1
+  desired_capacity = 1
+
+  # Auto Scaling takes a zone, not a subnet, when the template names an existing interface.
+  availability_zones  = each.value.private_ip == null ? null : [data.aws_subnet.node[each.key].availability_zone]
+  vpc_zone_identifier = each.value.private_ip == null ? [each.value.subnet_id] : null
+
+  # A node may be healthy only once its peers are up, so no group waits for its own.
+  wait_for_capacity_timeout = "0"
+
+  launch_template {
+    id      = aws_launch_template.node[each.key].id
+    version = aws_launch_template.node[each.key].latest_version
+  }
+
+  # Only a hook made with the group holds the group's first instance.
+  initial_lifecycle_hook {
+    name                 = local.launch_hook.name
+    lifecycle_transition = local.launch_hook.transition
+    default_result       = local.launch_hook.result
+    heartbeat_timeout    = local.launch_hook.timeout
+  }
+
+  dynamic "tag" {
+    for_each = local.node_tags[each.key]
+    content {
+      key                 = tag.key
+      value               = tag.value
+      propagate_at_launch = true
+    }
+  }
+
+  lifecycle {
+    # A change there would replace every group at once. aws_autoscaling_lifecycle_hook.launch makes it in place.
+    ignore_changes = [initial_lifecycle_hook]
+  }
+
+  depends_on = [aws_iam_role_policy.agent, aws_ec2_tag.volume]
+}
+
+resource "aws_autoscaling_lifecycle_hook" "launch" {
+  for_each = var.nodes
+
+  autoscaling_group_name = aws_autoscaling_group.node[each.key].name
+  name                   = local.launch_hook.name
+  lifecycle_transition   = local.launch_hook.transition
+  default_result         = local.launch_hook.result
+  heartbeat_timeout      = local.launch_hook.timeout
+}
+
+resource "aws_autoscaling_lifecycle_hook" "terminate" {
+  for_each = { for id, node in var.nodes : id => node if var.terminate_hook }
+
+  autoscaling_group_name = aws_autoscaling_group.node[each.key].name
+  name                   = local.terminate_hook_name
+  lifecycle_transition   = "autoscaling:EC2_INSTANCE_TERMINATING"
+  default_result         = "CONTINUE"
+  # Short, since a dead instance keeps its volumes for this long. A live agent heartbeats.
+  heartbeat_timeout = 120
+}

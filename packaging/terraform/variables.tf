@@ -1,0 +1,161 @@
+variable "name" {
+  description = "The cluster's name, unique in the account. Each node's group is NAME-NODE_ID."
+  type        = string
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^[A-Za-z0-9][A-Za-z0-9._-]{0,36}$", var.name))
+    error_message = "The name goes into the names of groups and of a role. Use up to 37 letters, digits and . _ -"
+  }
+}
+
+variable "nodes" {
+  description = "The nodes, by node_id. Quote the keys: HCL reads an unquoted 00 as 0."
+  nullable    = false
+  type = map(object({
+    subnet_id  = string
+    private_ip = optional(string)
+    volumes = optional(list(object({
+      name        = string
+      device      = string
+      size        = number
+      type        = optional(string, "gp3")
+      iops        = optional(number)
+      throughput  = optional(number)
+      kms_key_arn = optional(string)
+      snapshot_id = optional(string)
+      mount       = optional(string)
+      filesystem  = optional(string)
+      format      = optional(string)
+      options     = optional(list(string))
+      owner       = optional(string)
+      mode        = optional(string)
+      adopt       = optional(bool)
+    })), [])
+  }))
+
+  validation {
+    condition = alltrue([
+      for name in concat(keys(var.nodes), flatten(values(var.nodes)[*].volumes[*].name)) : can(regex("^[A-Za-z0-9][A-Za-z0-9._-]*$", name))
+    ])
+    error_message = "Node ids and volume names go into names and tags. Use letters, digits and . _ -"
+  }
+
+  validation {
+    condition = alltrue([
+      for node in var.nodes : alltrue([
+        for values in [node.volumes[*].name, [for v in node.volumes : replace(v.device, "xvd", "sd")], compact(node.volumes[*].mount)] :
+        length(distinct(values)) == length(values)
+      ])
+    ])
+    error_message = "Two volumes of one node share a name, a device or a mount. Give each its own."
+  }
+
+  validation {
+    condition     = alltrue([for device in flatten(values(var.nodes)[*].volumes[*].device) : can(regex("^/dev/(sd[a-z]|xvd[a-z]{1,2})$", device))])
+    error_message = "A volume's device is not an attachment name. Use one such as /dev/sdf, on NVMe instances too."
+  }
+
+  validation {
+    condition     = alltrue([for key in compact(flatten(values(var.nodes)[*].volumes[*].kms_key_arn)) : can(regex("^arn:[^:]+:kms:[^:]+:[0-9]+:key/", key))])
+    error_message = "A policy cannot name a KMS key by its id or alias. Set kms_key_arn to the key's own ARN."
+  }
+}
+
+variable "image_id" {
+  description = "An AMI with systemd, cloud-init, bash and curl."
+  type        = string
+  nullable    = false
+}
+
+variable "instance_type" {
+  description = "The instance type of every node."
+  type        = string
+  nullable    = false
+}
+
+variable "security_group_ids" {
+  description = "The security groups of every node."
+  type        = list(string)
+  nullable    = false
+}
+
+variable "agent_url" {
+  description = "Where a node fetches nodeagent: a .deb, an .rpm or the bare binary."
+  type        = string
+  nullable    = false
+}
+
+variable "agent_sha256" {
+  description = "The SHA-256 of the file at agent_url."
+  type        = string
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^[0-9a-fA-F]{64}$", var.agent_sha256))
+    error_message = "This is not a SHA-256. Give the 64 hex digits from SHA256SUMS, without the file's name."
+  }
+}
+
+variable "hooks" {
+  description = "The hook script, as content or as an s3:// source, and the other keys of the config's hooks section."
+  default     = {}
+  nullable    = false
+  type = object({
+    content           = optional(string)
+    source            = optional(string)
+    sha256            = optional(string)
+    env               = optional(map(string))
+    configure_timeout = optional(string)
+    health_timeout    = optional(string)
+    drain_timeout     = optional(string)
+  })
+
+  validation {
+    condition     = var.hooks.source == null || (var.hooks.content == null && can(regex("^s3://[^/]+/.", var.hooks.source)))
+    error_message = "The hook script has one origin. Give either its text as content, or s3://BUCKET/KEY as source."
+  }
+}
+
+variable "files" {
+  description = "The config's files section."
+  default     = []
+  nullable    = false
+  type = list(object({
+    path           = string
+    content        = optional(string)
+    content_base64 = optional(string)
+    source         = optional(string)
+    owner          = optional(string)
+    mode           = optional(string)
+  }))
+
+  validation {
+    condition = alltrue([
+      for f in var.files : length([for origin in [f.content, f.content_base64, f.source] : origin if origin != null]) == 1
+      && (f.source == null || can(regex("^s3://[^/]+/.", f.source)))
+    ])
+    error_message = "A file has one origin. Give exactly one of content, content_base64 and source, which is s3://BUCKET/KEY."
+  }
+}
+
+variable "terminate_hook" {
+  description = "Hold a terminating instance until it has drained and detached its volumes."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+variable "http_put_response_hop_limit" {
+  description = "The metadata hop limit. Raise it to 2 only if bridged containers need the metadata service."
+  type        = number
+  default     = 1
+  nullable    = false
+}
+
+variable "tags" {
+  description = "Tags for the instances, volumes, interfaces, groups and role."
+  type        = map(string)
+  default     = {}
+  nullable    = false
+}
