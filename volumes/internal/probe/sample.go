@@ -113,9 +113,21 @@ func extBackups(size int64) []int64 {
 // number of groups from the size, the stripe geometry or the CPU count, so try each likely number.
 func xfsHeaders(size int64) []int64 {
 	var offsets []int64
-	for groups := int64(2); groups <= 64; groups++ {
-		groupSize := (size/blockSize + groups - 1) / groups * blockSize
-		offsets = append(offsets, groupSize, groups/2*groupSize, groups/2*groupSize+mib)
+	for groups := int64(2); groups <= 192; groups++ {
+		if groups > 64 && groups%32 != 0 {
+			continue
+		}
+		// A group is rounded up or down: to a block, or with stripes to a stripe unit.
+		largestUnit := int64(blockSize)
+		if groups&(groups-1) == 0 {
+			largestUnit = mib
+		}
+		for unit := int64(blockSize); unit <= largestUnit; unit *= 2 {
+			roundedUp := (size/groups + unit - 1) / unit * unit
+			offsets = append(offsets, roundedUp, roundedUp-unit)
+		}
+		middle := groups / 2 * ((size/groups + blockSize - 1) / blockSize * blockSize)
+		offsets = append(offsets, middle, middle+mib)
 	}
 	// A grown volume keeps the groups of its first size. That was a whole number of GiB, so the
 	// middle group began at a multiple of 512 MiB. No group is larger than 1 TiB less a block.
