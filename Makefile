@@ -34,7 +34,7 @@ demo: build ## Boot a node in the simulator, destroy it, and boot its replacemen
 	$(SUDO) bin/ec2sim --replace --then 'head /srv/data/hello /srv/log/boots' --then 'nodeagent status' packaging/examples/demo/config.yaml
 
 test: build ## Run the unit tests, and the real binary in the simulator
-	@$(NEED) $(DISK_TOOLS) sfdisk cryptsetup getfattr chattr pgrep strace systemctl
+	@$(NEED) $(DISK_TOOLS) sfdisk cryptsetup getfattr pvcreate pgrep strace systemctl
 	$(call GO_TEST) -parallel 6 ./...
 
 lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint ## Run golangci-lint, go vet and shellcheck

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// binary is the release build, which `make test` makes first.
-	binary = "../../bin/nodeagent"
+	// agentBinary is the release build, which `make test` makes first.
+	agentBinary = "../../bin/nodeagent"
 	// patience only ends a test that would hang. It measures nothing.
 	patience = 2 * time.Minute
 	mib      = 1 << 20
@@ -73,7 +73,7 @@ func (n *node) check(err error) {
 
 func (n *node) boot(options sim.MachineOptions) {
 	var err error
-	options.Agent = binary
+	options.Agent = agentBinary
 	n.Machine, err = n.cloud.Boot(n.cloud.Launch(n.group), options)
 	n.check(err)
 	if options.Root == nil {

@@ -1,0 +1,173 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf16"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"nodeagent/volumes"
+)
+
+var exportedOnly = cmpopts.IgnoreUnexported(Config{}, File{})
+
+func parsed(t *testing.T, text string) *Config {
+	t.Helper()
+	c, err := Parse("test", strings.NewReader(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+func TestEveryKey(t *testing.T) {
+	got := parsed(t, `
+version: 1
+node_id_tag: member
+node_id: 08
+timeout: 1m
+imds: {max_hop_limit: 2, enforce: yes}
+volumes:
+  - &first {name: données, device: /dev/sdf, tags: {Team: Zoë, Shard: 1e3, Live: no}, mount: /srv/données/, filesystem: ext4,
+     format: never, mkfs_options: [-m, 0], options: [noatime], owner: 0:kafka, mode: 0750, fstab: false, adopt: true}
+  - {device: /dev/xvdba, id: vol-0123456789abcdef0}
+  - {<<: *first, name: log, device: /dev/sdg, tags: {Shard: 010}, mount: /srv/log}
+files:
+  - {path: /a, content: 1.10, owner: kafka, mode: 600}
+  - {path: /b, content_base64: aGk=}
+  - {path: /c, source: s3://bucket/key}
+  - {path: /d, content: ""}
+hooks: {script: /h.sh, sha256: "", env: {A: 0x10}, configure_timeout: 2m, health_timeout: 3m, drain_timeout: 4m}
+lifecycle: {launch_hook: l, terminate_hook: t, group: g, heartbeat: 5s, on_failure: abandon}
+`)
+	first := volumes.Spec{
+		Name: "données", Device: "/dev/sdf", Tags: map[string]string{"Team": "Zoë", "Shard": "1e3", "Live": "no"}, Mount: "/srv/données",
+		Filesystem: "ext4", NeverFormat: true, MkfsOptions: []string{"-m", "0"}, Options: []string{"noatime"},
+		Owner: volumes.Owner{User: "0", Group: "kafka"}, Mode: new(uint32(0o750)), Adopt: true,
+	}
+	merged := first
+	merged.Name, merged.Device, merged.Tags, merged.Mount = "log", "/dev/sdg", map[string]string{"Shard": "010"}, "/srv/log"
+	want := &Config{
+		NodeIDTag: "member", NodeID: "08", Timeout: time.Minute, MaxHopLimit: 2, EnforceIMDS: true,
+		Volumes: []volumes.Spec{first, {Name: "xvdba", Device: "/dev/xvdba", ID: "vol-0123456789abcdef0", Filesystem: "xfs", Fstab: true}, merged},
+		Files: []File{
+			{Path: "/a", Content: "1.10", Owner: volumes.Owner{User: "kafka"}, Mode: 0o600}, {Path: "/b", Content: "hi", Mode: 0o644},
+			{Path: "/c", Source: "s3://bucket/key", Mode: 0o644}, {Path: "/d", Mode: 0o644},
+		},
+		Hooks:     Hooks{Script: "/h.sh", Env: map[string]string{"A": "0x10"}, ConfigureTimeout: 2 * time.Minute, HealthTimeout: 3 * time.Minute, DrainTimeout: 4 * time.Minute},
+		Lifecycle: Lifecycle{LaunchHook: "l", TerminateHook: "t", Group: "g", Heartbeat: 5 * time.Second, Abandon: true},
+	}
+	if diff := cmp.Diff(want, got, exportedOnly); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestTheExampleAsPeopleSaveIt(t *testing.T) {
+	file, err := os.ReadFile("../../packaging/config.example.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	example := string(file) + "node_id: \"00\"\n"
+	utf16LE := []byte{0xff, 0xfe}
+	for _, unit := range utf16.Encode([]rune(example)) {
+		utf16LE = append(utf16LE, byte(unit), byte(unit>>8))
+	}
+	keyLine := regexp.MustCompile(`(?m)^([ -]*\w+: [^|>\n].*)$`)
+	want := parsed(t, example)
+	for name, variant := range map[string]string{
+		"CRLF":             strings.ReplaceAll(example, "\n", "\r\n"),
+		"BOM":              "\uFEFF" + example,
+		"UTF-16":           string(utf16LE),
+		"no final newline": strings.TrimSpace(example),
+		"document markers": "---\n" + example + "...\n",
+		"trailing spaces":  keyLine.ReplaceAllString(example, "$1 \t"),
+		"comments":         keyLine.ReplaceAllString(example, "$1 # à vérifier: {node_id}"),
+		"unquoted numbers": regexp.MustCompile(`"(\d+)"`).ReplaceAllString(example, "$1"),
+		"indented":         "  " + strings.ReplaceAll(example, "\n", "\n  "),
+	} {
+		t.Run(name, func(t *testing.T) {
+			if diff := cmp.Diff(want, parsed(t, variant), exportedOnly); diff != "" || variant == example {
+				t.Errorf("it is no variant, or reads differently:\n%s", diff)
+			}
+		})
+	}
+}
+
+func TestNoneHasManySpellings(t *testing.T) {
+	want := parsed(t, "")
+	for _, text := range []string{"# nothing\n", "{}", "---\n", "volumes:\nfiles: ~\nhooks:\n", "volumes: []\nlifecycle: {}\ntimeout: ''"} {
+		if diff := cmp.Diff(want, parsed(t, text), exportedOnly); diff != "" {
+			t.Errorf("%q:\n%s", text, diff)
+		}
+	}
+}
+
+func TestErrorsGiveTheLineAndTheKey(t *testing.T) {
+	const volume = "volumes:\n- device: /dev/sdf\n  "
+	var tooMany strings.Builder
+	for i := range maxVolumes + 1 {
+		fmt.Fprintf(&tooMany, "- device: /dev/xvd%c%c\n", 'b'+i/26, 'a'+i%26)
+	}
+	for text, want := range map[string]string{
+		"\nvolume: []":                            "line 2: volume: unknown key",
+		"version: 2":                              "line 1: version",
+		"timeout: 30":                             "line 1: timeout: .*unit",
+		"timeout: 1m\ntimeout: 2m":                "line 2: timeout: .*twice",
+		"node_id: [a]":                            "line 1: node_id: expected a single value",
+		"node_id: a\n---\nnode_id: b":             "line 2: a second YAML document",
+		"imds:\n\tenforce: true":                  "line 2.*tabs",
+		"imds: {enforce: maybe}":                  "line 1: imds.enforce",
+		"volumes:\n- mount: /srv/a":               `line 2: volumes\[0\].device: is required`,
+		"volumes:\n- device: /dev/nvme1n1":        "line 2: .*attachment name",
+		volume + "id: data":                       `line 3: volumes\[0\].id`,
+		volume + "mode: 0758":                     `line 3: volumes\[0\].mode`,
+		volume + "mount: srv":                     `line 3: volumes\[0\].mount`,
+		volume + "mount: /srv/../etc":             `line 3: volumes\[0\].mount`,
+		volume + "mount: /var/lib":                "line 3: .*would hide /var/lib/nodeagent",
+		volume + "options: noatime":               "line 3: .*expected a list",
+		volume + "filesystem: zfs":                "line 3: .*xfs or ext4",
+		volume + "mkfs_options: [-U, random]":     "line 3: .*UUID",
+		volume + "tags:\n    Name: {node_id}":     `line 4: volumes\[0\].tags.Name: .*quote`,
+		volume + "tags:\n    Name: {node_id}-a":   "line .*quote",
+		volume + "\n- device: /dev/xvdf":          `line 4: volumes\[1\].device: .*same slot`,
+		"files:\n- path: /a":                      `line 2: files\[0\]: .*exactly one`,
+		"files:\n- {path: /a, source: /b}":        `line 2: files\[0\].source`,
+		"hooks:\n  env: {A-B: secret}":            "line 2: hooks.env.A-B",
+		"hooks:\n  script: https://example/h.sh":  "line 2: hooks.script",
+		"volumes:\n" + tooMany.String():           "line 130: .*more than 128",
+		"# " + strings.Repeat("padding ", 1<<17):  "over 1 MiB",
+		"files: [{path: /a, content: [secret]}]":  `line 1: files\[0\].content`,
+		"files: [{path: /a, content_base64: s!}]": `line 1: files\[0\].content_base64`,
+	} {
+		_, err := Parse("test", strings.NewReader(text))
+		if !errors.Is(err, ErrInvalid) || !regexp.MustCompile(want).MatchString(err.Error()) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%.60q: the error is %v, want one like %q", text, err, want)
+		}
+	}
+}
+
+func FuzzPlaceholders(f *testing.F) {
+	for _, seed := range [][2]string{{"a", "00"}, {"${node_id} {x} {", "{node_ip}"}, {"{tag:", ".."}, {"$", "a/b"}, {"", "."}, {"é", "$1"}} {
+		f.Add(seed[0], seed[1])
+	}
+	f.Fuzz(func(t *testing.T, text, nodeID string) {
+		values := Values{NodeID: nodeID, NodeIP: "10.0.0.1"}
+		if len(Placeholders(text)) == 0 {
+			// Text with no placeholder stays as typed, and a value is never expanded in its turn.
+			if got, want := Substitute("{node_id}"+text, values.Lookup), nodeID+text; got != want {
+				t.Fatalf("got %q, want %q", got, want)
+			}
+		}
+		expanded, err := parsed(t, `files: [{path: "/srv/{node_id}/file", content: x}]`).Expand(values)
+		if err == nil && (expanded.Files[0].Path != "/srv/"+nodeID+"/file" || strings.Count(expanded.Files[0].Path, "/") != 3) {
+			t.Fatalf("the node_id %q moved the path to %q", nodeID, expanded.Files[0].Path)
+		}
+	})
+}

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"nodeagent/cmd/ec2sim/sim"
+)
+
+// A fleet is three groups whose instances have no machines, and a workstation to roll them from.
+type fleet struct {
+	*node
+	groups []*sim.Group
+	// launches gets each replacement, still in Pending:Wait.
+	launches chan *sim.Instance
+}
+
+func newFleet(t *testing.T) *fleet {
+	t.Parallel()
+	f := &fleet{node: newNode(t), launches: make(chan *sim.Instance, 10)}
+	for _, g := range []*sim.Group{{Name: "a"}, {Name: "b", Version: "$Default"}, {Name: "c", Version: "1"}} {
+		g.LaunchHook, g.Boot = "launch", func(i *sim.Instance) { f.launches <- i }
+		f.groups = append(f.groups, f.cloud.AddGroup(g))
+		f.admit(f.cloud.Launch(g))
+	}
+	return f
+}
+
+func (f *fleet) admit(i *sim.Instance) { f.cloud.With(func() { i.State = "InService" }) }
+
+func (f *fleet) roll(args ...string) *sim.Process {
+	return f.start(append([]string{"AWS_REGION=" + sim.Region, "AWS_ACCESS_KEY_ID=" + sim.OperatorKey, "AWS_SECRET_ACCESS_KEY=x",
+		"nodeagent", "roll", "--output=json", "--config=/nonesuch"}, args...)...)
+}
+
+// replacement waits for the next launch, which must be in the named group.
+func (f *fleet) replacement(group string) *sim.Instance {
+	f.until("a launch", func() bool { return len(f.launches) > 0 })
+	instance := <-f.launches
+	if instance.Group.Name != group {
+		f.fatalf("the launch is in %s, want %s", instance.Group.Name, group)
+	}
+	return instance
+}
+
+func (f *fleet) ends(p *sim.Process, code, terminations int, results ...string) (log string) {
+	log = f.exits(code, p)
+	var report struct{ Nodes []struct{ Result string } }
+	if p.Stdout() != "" {
+		f.check(json.Unmarshal([]byte(p.Stdout()), &report))
+	}
+	var got []string
+	for _, node := range report.Nodes {
+		got = append(got, node.Result)
+	}
+	if diff := cmp.Diff(results, got); diff != "" {
+		f.fatalf("the results differ (-want +got):\n%s%s", diff, log)
+	}
+	if got := f.cloud.Count("TerminateInstanceInAutoScalingGroup"); got != terminations {
+		f.fatalf("%d terminations, want %d:\n%s", got, terminations, log)
+	}
+	return log
+}
+
+func TestRollReplacesOnlyWhatIsOutOfDate(t *testing.T) {
+	f := newFleet(t)
+	f.cloud.With(func() {
+		for _, g := range f.groups {
+			g.LatestVersion = 3
+		}
+	})
+	f.ends(f.roll("a", "b", "c", "--dry-run"), 0, 0, "to-replace", "up-to-date", "up-to-date")
+	f.cloud.With(func() { f.groups[1].DefaultVersion = 2 })
+
+	p := f.roll("a", "b", "c")
+	first := f.replacement("a")
+	f.until("progress", func() bool { return strings.Contains(p.Stderr(), first.ID+" is Pending:Wait") })
+	if len(f.launches) > 0 {
+		t.Fatal("it went on before the first replacement was InService")
+	}
+	f.admit(first)
+	f.admit(f.replacement("b"))
+	f.ends(p, 0, 2, "replaced", "replaced", "up-to-date")
+	f.ends(f.roll("a", "b", "c"), 0, 2, "up-to-date", "up-to-date", "up-to-date")
+}
+
+func TestRollStopsAtATimeoutAndResumes(t *testing.T) {
+	f := newFleet(t)
+	f.cloud.With(func() { f.groups[0].LatestVersion, f.groups[2].Version = 2, "2" })
+	f.ends(f.roll("a", "b", "c", "--timeout=3s"), 4, 1, "failed", "up-to-date", "to-replace")
+	slow := f.replacement("a")
+
+	p := f.roll("c", "b", "a")
+	f.until("the wait for a whole cluster", func() bool { return strings.Contains(p.Stderr(), "a to have one healthy InService instance") })
+	f.admit(slow)
+	f.admit(f.replacement("c"))
+	f.ends(p, 0, 2, "replaced", "up-to-date", "up-to-date")
+}
+
+func TestRollStopsWhenAReplacementIsAbandoned(t *testing.T) {
+	f := newFleet(t)
+	p := f.roll("a", "b", "c", "--all")
+	doomed := f.replacement("a")
+	f.until("the replacement to be seen", func() bool { return strings.Contains(p.Stderr(), doomed.ID) })
+	f.cloud.Terminate(doomed)
+	if log := f.ends(p, 1, 1, "failed", "to-replace", "to-replace"); !strings.Contains(log, "terminated before it came into service") {
+		t.Errorf("it does not say why:\n%s", log)
+	}
+}
+
+func TestRollWaitsForANodeThatFailsMeanwhile(t *testing.T) {
+	f := newFleet(t)
+	p := f.roll("a", "b", "c", "--all", "--timeout=5s")
+	first := f.replacement("a")
+	f.cloud.Terminate(f.cloud.Members(f.groups[2])[0])
+	f.admit(first)
+	f.ends(p, 4, 1, "replaced", "to-replace", "to-replace")
+}
+
+func TestRollTerminatesOnceDespiteALostReply(t *testing.T) {
+	f := newFleet(t)
+	f.cloud.With(func() { f.cloud.Faults["TerminateInstanceInAutoScalingGroup"] = []sim.Fault{{Lost: true}} })
+	p := f.roll("b", "--all")
+	replacement := f.replacement("b")
+	f.admit(replacement)
+	f.ends(p, 0, 1, "replaced")
+	if !slices.Equal(f.cloud.Members(f.groups[1]), []*sim.Instance{replacement}) {
+		t.Error("the replacement is not the group's one instance")
+	}
+}
+
+func TestRollRejectsAnUnknownGroupFirst(t *testing.T) {
+	f := newFleet(t)
+	if log := f.ends(f.roll("a", "typo", "--all"), 2, 0); !strings.Contains(log, `"typo"`) {
+		t.Errorf("it does not name the group:\n%s", log)
+	}
+}
