@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"slices"
+	"time"
 
 	"nodeagent/agent/config"
 	"nodeagent/agent/internal/state"
@@ -53,7 +54,16 @@ func checkMountNamespace() error {
 	return nil
 }
 
-func (b *boot) attachAll(ctx context.Context) error { return b.attach(ctx, nil) }
+// unitGrace lets `run` outlast the `attach` that the units start beside it, with the same timeout.
+// Otherwise it would give up on that one's lock, neither naming the volume nor abandoning the launch.
+const unitGrace = 5 * time.Second
+
+func (b *boot) attachAll(ctx context.Context) error {
+	if StartedBySystemd() {
+		b.deadline = b.deadline.Add(unitGrace)
+	}
+	return b.attach(ctx, nil)
+}
 
 func (a *Agent) attach(ctx context.Context, only []string) error {
 	if len(a.config.Volumes) == 0 && len(only) == 0 {
