@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# Hooks for a ZooKeeper server on Debian, with one volume that is owned by zookeeper:zookeeper.
+# PEERS lists every server, as "00=10.0.1.10 01=10.0.2.10 ...".
+
+# ZooKeeper counts from 1, and 10# keeps bash from reading "08" as octal.
+server_id() { echo $((10#$1 + 1)); }
+
+configure_cluster_node() {
+  local node_id=$1 peer
+  if [[ ! -x /usr/share/zookeeper/bin/zkServer.sh ]]; then
+    apt-get update
+    DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y zookeeper
+  fi
+  # The user zookeeper exists now. This gives it the volume.
+  nodeagent attach
+
+  server_id "$node_id" >"$MOUNT_PATH/myid"
+  {
+    printf '%s\n' "dataDir=$MOUNT_PATH" clientPort=2181 tickTime=2000 initLimit=10 syncLimit=5 admin.enableServer=false
+    for peer in $PEERS; do echo "server.$(server_id "${peer%%=*}")=${peer#*=}:2888:3888"; done
+  } >/etc/zookeeper/conf/zoo.cfg
+
+  cat >/etc/systemd/system/zookeeper.service <<END
+[Unit]
+Requires=nodeagent-volumes.service
+After=nodeagent-volumes.service
+[Service]
+User=zookeeper
+ExecStart=/usr/share/zookeeper/bin/zkServer.sh start-foreground
+Restart=on-failure
+[Install]
+WantedBy=multi-user.target
+END
+  systemctl daemon-reload
+  systemctl enable zookeeper
+  systemctl restart zookeeper
+}
+
+mode() (exec 3<>/dev/tcp/127.0.0.1/2181 && echo srvr >&3 && timeout 5 sed -n 's/^Mode: //p' <&3)
+
+# A server reports a mode only once it is in a quorum and in sync with the leader.
+wait_for_healthy_cluster() {
+  until [[ $(mode 2>/dev/null) == @(leader|follower) ]]; do sleep 1; done
+}
+
+drain_cluster_node() {
+  systemctl stop zookeeper
+}
