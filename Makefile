@@ -2,6 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 NFPM_VERSION := v2.48.0
 METADATA_MOCK_VERSION := v1.13.0
 PREFIX ?= /usr
+BENCH ?= .
 
 VERSION ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null)),$\
 	0.0.0-$(shell git rev-list --count HEAD)-g$(shell git describe --always --dirty --exclude '*'))
@@ -19,9 +20,9 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 GO_TEST = go test -count=1 -timeout 20m -exec '$(SUDO) env PATH="$(PATH)" $(1)' $(TESTFLAGS)
 # For tests that run others' programs: a network with nothing but loopback.
 OFFLINE := unshare --net $(CURDIR)/packaging/with-loopback
-TAGS := cluster,interop,scale,terraform,vm
+TAGS := cluster,interop,terraform,vm
 
-.PHONY: help build demo test lint install package test-vm test-interop test-terraform test-cluster test-scale bench clean
+.PHONY: help build demo test lint install package test-vm test-interop test-terraform test-cluster bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
@@ -59,20 +60,16 @@ test-interop: build $(TOOLS)/conda $(TOOLS)/metadata-mock-$(METADATA_MOCK_VERSIO
 
 test-terraform: PATH := $(TOOLS)/conda/bin:$(PATH)
 test-terraform: build $(TOOLS)/conda ## Apply the Terraform module with OpenTofu, against moto
-	@$(NEED) ip
+	@$(NEED) ip curl
 	$(call GO_TEST,TOFU_PLUGIN_DIR=$(TOOLS)/conda/plugins $(OFFLINE)) -tags terraform ./packaging/terraform
 
 test-cluster: build ## Roll a real three-node etcd cluster, and try the ZooKeeper hooks
 	@$(NEED) $(DISK_TOOLS) ip etcd etcdctl /usr/share/zookeeper/bin/zkServer.sh
 	$(call GO_TEST) -tags cluster ./packaging/examples
 
-test-scale: build ## Start 200 agents at once against one account's rate limits
-	@$(NEED) $(DISK_TOOLS)
-	$(call GO_TEST) -tags scale -run Scale -v ./cmd/nodeagent
-
 bench: build ## Print boot times as ratios to the floor, beside an AWS CLI script
-	@$(NEED) $(DISK_TOOLS) aws
-	$(call GO_TEST) -run '^$$' -bench . -benchtime 1x ./cmd/nodeagent
+	@$(NEED) $(DISK_TOOLS) /usr/bin/aws
+	@$(call GO_TEST) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./cmd/nodeagent
 
 clean: ## Remove what was built
 	rm -rf bin dist
