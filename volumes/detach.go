@@ -201,7 +201,7 @@ func (m *Manager) unmount(d departure) error {
 // release asks once for each detach, and again only if that call failed.
 func (m *Manager) release(ctx context.Context, leaving claims) error {
 	for _, c := range leaving {
-		c.Spec.ID = c.id // from here on, follow the volume and not its tags
+		c.ID = c.id // from here on, follow the volume and not its tags
 	}
 	asked := map[*claim]bool{}
 	return m.patiently(ctx, func() error {

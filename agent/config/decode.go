@@ -41,7 +41,7 @@ func (c *Config) decode(text []byte) error {
 		case err != nil && unquotedPlaceholder.Match(text):
 			return fmt.Errorf("%w: %s: %w; %s", ErrInvalid, c.path, err, quoteAdvice)
 		case err != nil:
-			return fmt.Errorf("%w: %s: %w; check the indentation (spaces, not tabs) and the quotes there", ErrInvalid, c.path, err)
+			return fmt.Errorf("%w: %s: %w; check the quotes there, and the spaces (no tabs or non-breaking ones)", ErrInvalid, c.path, err)
 		case isNull(document.Content[0]):
 			continue
 		case read:
