@@ -84,7 +84,7 @@ $(TOOLS)/metadata-mock-%:
 	GOBIN=$(TOOLS) go install github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@$*
 	mv $(TOOLS)/ec2-metadata-mock $@
 
-$(TOOLS)/vm-image: packaging/vm/build-image packaging/userdata/require-volumes.conf $(shell find packaging/vm/guest -type f)
+$(TOOLS)/vm-image: packaging/vm/build-image packaging/userdata/require-volumes.conf $(shell find packaging/vm/guest)
 	@$(NEED) mmdebstrap mkfs.ext4 sfdisk systemctl
 	@mkdir -p $(TOOLS)
 	$(SUDO) env MIRROR='$(MIRROR)' $< $@

@@ -173,7 +173,7 @@ func takeOver(t *testing.T, n *node, dead *sim.Instance, synced int) {
 	}
 	// Without a log to replay, the cut would have been a clean stop.
 	expectText(t, "the kernel's log", n.run(t, "dmesg"), `XFS \(\w+\): Ending recovery`)
-	n.expect(t, "awk '$2 == \"/srv/data\" {print $1}' /etc/fstab", "/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_"+serial(n.data))
+	n.expect(t, "awk '$2 == \"/srv/data\" {print $1}' /etc/fstab", "/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_"+serial(n.data))
 }
 
 func upgradeAndRemove(t *testing.T, n *node) {

@@ -154,7 +154,7 @@ func (n *node) verdicts() (verdicts string) {
 
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(time.Second) {
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(2 * time.Second) {
 		if time.Now().After(deadline) {
 			t.Fatalf("waited %s for: %s", patience, what)
 		}

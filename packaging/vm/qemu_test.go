@@ -80,8 +80,9 @@ func accelerators() []string {
 func startQEMU(kernel string, disks []*sim.Volume, port int, console string) (*qemu, error) {
 	args := append(accelerators(),
 		"-machine", "pc", "-m", "1024", "-nodefaults", "-display", "none", "-no-reboot",
-		"-kernel", kernel, "-append", "root=PARTUUID=0000da7a-01 rootwait rw console=ttyS0 loglevel=4 panic=-1 mitigations=off "+
-			"ds=nocloud-net;s=http://"+serverAddress+"/seed/",
+		// With norandmaps, an emulator translates each program once, and not again at each start.
+		"-kernel", kernel, "-append", "root=PARTUUID=0000da7a-01 rootwait rw console=ttyS0 loglevel=4 panic=-1 "+
+			"norandmaps mitigations=off ds=nocloud-net;s=http://"+serverAddress+"/seed/",
 		"-serial", "stdio", "-device", "virtio-rng-pci",
 		"-chardev", "socket,id=monitor,fd=3", "-mon", "monitor,mode=control",
 		"-chardev", "socket,id=shell,fd=4", "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=shell,name=shell",
