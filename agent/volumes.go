@@ -180,7 +180,7 @@ func (a *Agent) checkMounts(context.Context) error {
 	return err
 }
 
-// intents keeps the volumes package's record of each mkfs in the state file.
+// intents keeps the volumes package's record of each mkfs and detach in the state file.
 type intents struct{ *Agent }
 
 func (i intents) Intent(volumeID string) string {
@@ -195,6 +195,23 @@ func (i intents) SetIntent(volumeID, uuid string) error {
 		}
 		if st.Intents[volumeID] = uuid; uuid == "" {
 			delete(st.Intents, volumeID)
+		}
+	})
+}
+
+func (i intents) Departure(volumeID string) time.Time {
+	saved, _ := store.Read()
+	return saved.For(i.instance.ID).Departures[volumeID]
+}
+
+// SetDeparture only warns of a failure: a full root disk must not keep a volume from its next node.
+func (i intents) SetDeparture(volumeID string, at time.Time) {
+	i.remember(func(st *state.State) {
+		if st.Departures == nil {
+			st.Departures = map[string]time.Time{}
+		}
+		if st.Departures[volumeID] = at; at.IsZero() {
+			delete(st.Departures, volumeID)
 		}
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"nodeagent/volumes/internal/fstab"
 )
@@ -28,7 +29,7 @@ func (m *Manager) Attach(ctx context.Context, specs []Spec) (map[string]Ready, e
 	for _, v := range specs {
 		mounted[v.Name] = make(chan struct{})
 	}
-	err := m.acquire(waiting, newClaims(specs), func(c claim) {
+	err := m.acquire(waiting, m.arrivals(ctx, specs), func(c claim) {
 		jobs.Go(func() {
 			for _, parent := range parents[c.Name] {
 				select {
@@ -71,6 +72,9 @@ func (m *Manager) finish(ctx context.Context, passed []*job) (map[string]Ready, 
 	var entries []fstab.Entry
 	for _, j := range passed {
 		ready[j.Name] = Ready{ID: j.id, Disk: j.seen.disk.Path, OwnerPending: j.seen.ownerErr != nil}
+		if !m.Intents.Departure(j.id).IsZero() {
+			m.Intents.SetDeparture(j.id, time.Time{})
+		}
 		if j.Mount == "" || !j.Fstab {
 			continue
 		}

@@ -24,6 +24,8 @@ type claim struct {
 
 	accepted   int // AttachVolume calls
 	acceptedAt time.Time
+	// departed is when a detach was asked for. Until EC2 denies that one is under way, the disk proves nothing.
+	departed time.Time
 }
 
 type claims []*claim
@@ -39,6 +41,26 @@ func newClaims(specs []Spec) claims {
 		all[i].disk = here[all[i].id]
 	}
 	return all
+}
+
+// arrivals is newClaims for volumes about to be used, where a disk that is here may yet be the wrong one.
+func (m *Manager) arrivals(ctx context.Context, specs []Spec) claims {
+	all := newClaims(specs)
+	for _, c := range all {
+		if c.departed = m.Intents.Departure(c.id); !c.departed.IsZero() || c.disk != "" && !c.Attachable() && m.hasMoved(ctx, c) {
+			c.id, c.disk = c.ID, ""
+		}
+	}
+	return all
+}
+
+// hasMoved reports whether EC2 says that the volume last seen at a device name is no longer there.
+// Without an answer it has not, so that a reboot works during an outage.
+func (m *Manager) hasMoved(ctx context.Context, c *claim) bool {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	matches, err := m.ebs().Find(ctx, ebs.Selector{Device: c.Device})
+	return err == nil && (len(matches[0]) == 0 || matches[0][0].ID != c.id)
 }
 
 func (c *claim) String() string {
@@ -173,6 +195,7 @@ func (m *Manager) locate(all claims) (nvme bool) {
 	for _, c := range all.absent() {
 		switch a := m.attachment(c); {
 		case a != nil && a.State == "detaching":
+		case !c.departed.IsZero() && c.accepted == 0 && (a == nil || a.State != "attached" || time.Since(c.departed).Abs() < usualAttach):
 		case len(here) > 0:
 			c.disk = here[c.id]
 		case a != nil && a.State == "attached":

@@ -24,7 +24,10 @@ const exitDelay = time.Second
 type departure struct {
 	*claim
 	decision
+	nodes blockdev.Nodes
 	point string
+	// mounted is what the plan unmounts, if anything.
+	mounted *filesystem.Mounted
 	// obstacle is what would keep it from being unmounted or detached.
 	obstacle error
 }
@@ -68,9 +71,9 @@ func (m *Manager) Detach(ctx context.Context, specs []Spec) error {
 	}
 	var lines []fstab.Entry
 	var leaving claims
-	for _, d := range departures {
+	for i, d := range departures {
 		if err := m.unmount(d); err != nil {
-			return d.blame(fmt.Errorf("%w; every volume stays attached", err))
+			return errors.Join(d.blame(fmt.Errorf("%w; every volume stays attached", err)), m.remount(ctx, departures[:i+1]))
 		}
 		if d.has(actionFstab) {
 			lines = append(lines, d.fstab)
@@ -102,18 +105,14 @@ func (m *Manager) planDepartures(ctx context.Context, specs []Spec) ([]departure
 	departures := make([]departure, len(all))
 	for i, c := range all {
 		d := &departures[i]
-		d.claim = c
-		var numbers []uint64
-		if c.disk != "" {
-			numbers = blockdev.Numbers(c.disk)
-		}
+		d.claim, d.nodes = c, blockdev.List(c.disk)
 		if c.Mount != "" {
 			d.point = filesystem.Resolve(c.Mount)
-			d.planUnmount(mounts.At(d.point), numbers, table)
+			d.planUnmount(mounts.At(d.point), table)
 		}
 		if c.disk != "" || m.attachment(c) != nil {
 			d.add(actionDetach, "from %s", m.InstanceID)
-			d.obstacle = d.inUse(mounts, numbers, specs)
+			d.obstacle = d.inUse(mounts, specs)
 		}
 	}
 	slices.SortStableFunc(departures, func(a, b departure) int { return cmp.Compare(b.point, a.point) })
@@ -136,12 +135,12 @@ func (m *Manager) resolveOurs(ctx context.Context, all claims) error {
 	return nil
 }
 
-func (d *departure) planUnmount(mounted *filesystem.Mounted, numbers []uint64, table string) {
-	if mounted != nil && !slices.Contains(numbers, mounted.Device) {
+func (d *departure) planUnmount(mounted *filesystem.Mounted, table string) {
+	if mounted != nil && d.nodes.Path(mounted.Device) == "" {
 		d.warn("%s on %s is not this volume, and is left alone", mounted.Source, d.point)
 		return
 	}
-	if mounted != nil {
+	if d.mounted = mounted; mounted != nil {
 		d.add(actionUnmount, "%s", d.point)
 	}
 	d.fstab = fstab.Entry{Mount: d.point}
@@ -150,24 +149,25 @@ func (d *departure) planUnmount(mounted *filesystem.Mounted, numbers []uint64, t
 	}
 }
 
-func (d *departure) inUse(mounts filesystem.Table, numbers []uint64, specs []Spec) error {
+func (d *departure) inUse(mounts filesystem.Table, specs []Spec) error {
 	for _, mounted := range mounts {
 		configured := slices.ContainsFunc(specs, func(v Spec) bool { return v.Mount != "" && filesystem.Resolve(v.Mount) == mounted.Point })
-		if slices.Contains(numbers, mounted.Device) && mounted.Point != d.point {
+		if d.nodes.Path(mounted.Device) != "" && mounted.Point != d.point {
 			return refuse("it is mounted on %s, which is not its mount point in the config; unmount that first", mounted.Point)
 		}
 		if d.has(actionUnmount) && filesystem.Below(mounted.Point, d.point) && !configured {
 			return fmt.Errorf("%s is busy, with %s mounted below it; unmount that first", d.point, mounted.Point)
 		}
 	}
-	path := "/dev/" + d.disk
+	var paths []string
 	if d.has(actionUnmount) {
-		path = d.point
-	} else if d.disk == "" {
-		return nil
+		paths = append(paths, d.point)
 	}
-	if users := filesystem.Users(path); len(users) > 0 {
-		return fmt.Errorf("%s is busy, held by %s; stop those first; it stays as it is", path, strings.Join(users, ", "))
+	for _, node := range d.nodes {
+		paths = append(paths, node.Path)
+	}
+	if users := filesystem.Users(paths...); len(users) > 0 {
+		return fmt.Errorf("%s is busy, held by %s; stop those first; it stays as it is", paths[0], strings.Join(users, ", "))
 	}
 	return nil
 }
@@ -191,11 +191,27 @@ func (m *Manager) unmount(d departure) error {
 		return err
 	}
 	for _, device := range append(disk.Partitions, disk.Device) {
-		if blockdev.Claimed(device.Path) {
-			return fmt.Errorf("%s is still in use, by a container's mount or by LVM, LUKS, RAID or swap; close that first", device.Path)
+		if !blockdev.Claimed(device.Path) {
+			continue
 		}
+		if users := filesystem.Mounters(device.Number); len(users) > 0 {
+			return fmt.Errorf("%s is busy, mounted in the container of %s; stop that first", device.Path, strings.Join(users, ", "))
+		}
+		return fmt.Errorf("%s is busy, as part of LVM, LUKS, RAID or swap; close that first", device.Path)
 	}
 	return nil
+}
+
+// remount undoes the unmounts of a detach that cannot go on: a container's mount shows only after ours.
+func (m *Manager) remount(ctx context.Context, departures []departure) error {
+	mounts, err := filesystem.Mounts()
+	for _, d := range slices.Backward(departures) {
+		if err == nil && d.mounted != nil && mounts.At(d.point) == nil {
+			m.Wait.Log.Named(d.Name).Infof("%s %s again", actionMount, d.point)
+			err = d.blame(filesystem.Mount(ctx, d.nodes.Path(d.mounted.Device), d.point, d.mounted.Type, d.mountOptions(d.mounted.Type)))
+		}
+	}
+	return err
 }
 
 // release asks once for each detach, and again only if that call failed.
@@ -210,6 +226,7 @@ func (m *Manager) release(ctx context.Context, leaving claims) error {
 			if asked[c] {
 				continue
 			}
+			m.Intents.SetDeparture(c.id, time.Now())
 			err := m.ebs().Detach(ctx, c.id, false)
 			if err != nil && !ebs.Retryable(err) {
 				return c.blame(err)

@@ -37,7 +37,7 @@ func (c *claim) report(d decision, err error) Plan {
 
 // PlanAttach makes Attach's decisions without acting on them, and returns the error that it foresees.
 func (m *Manager) PlanAttach(ctx context.Context, specs []Spec) ([]Plan, error) {
-	all := newClaims(specs)
+	all := m.arrivals(ctx, specs)
 	problems := make([]error, len(all))
 	if len(all.absent()) > 0 {
 		var err error
@@ -117,7 +117,7 @@ type Finding struct {
 
 // Survey asks EC2 about each volume, and reads no disk.
 func (m *Manager) Survey(ctx context.Context, specs []Spec) ([]Finding, error) {
-	all := newClaims(specs)
+	all := m.arrivals(ctx, specs)
 	problems, err := m.resolveEach(ctx, all)
 	if err != nil {
 		return nil, err

@@ -2,7 +2,6 @@ package volumes
 
 import (
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -48,15 +47,15 @@ func Inspect(places []Place, agentFiles []string) ([]Usage, error) {
 		if lastName := filepath.Base(place.Disk); place.Disk != "" && !strings.HasPrefix(lastName, "nvme") {
 			name = lastName // Xen names follow the attachment, and so survive a reboot
 		}
-		numbers := blockdev.Numbers(name)
-		if name == "" || len(numbers) == 0 {
+		nodes := blockdev.List(name)
+		if len(nodes) == 0 {
 			continue
 		}
 		usage.Disk = "/dev/" + name
 		var top unix.Stat_t // stat fails on a filesystem that has shut down
 		var space unix.Statfs_t
 		mounted := mounts.At(point)
-		if mounted == nil || !slices.Contains(numbers, mounted.Device) || unix.Stat(point, &top) != nil || unix.Statfs(point, &space) != nil {
+		if mounted == nil || nodes.Path(mounted.Device) == "" || unix.Stat(point, &top) != nil || unix.Statfs(point, &space) != nil {
 			continue
 		}
 		usage.Mounted, usage.Filesystem = true, mounted.Type

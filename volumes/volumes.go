@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 
@@ -79,12 +80,16 @@ type Ready struct {
 	OwnerPending bool
 }
 
-// Intents durably records each mkfs that has begun, as the UUID chosen for it.
+// Intents durably records what has begun on a volume, for a run that follows a crash.
 type Intents interface {
-	// Intent returns "" if there is none.
+	// Intent returns the UUID chosen for a mkfs, or "".
 	Intent(volumeID string) string
 	// SetIntent clears the intent when uuid is "".
 	SetIntent(volumeID, uuid string) error
+	// Departure returns when a detach was asked for, unless the volume has been in use here since.
+	Departure(volumeID string) time.Time
+	// SetDeparture clears the record when at is zero.
+	SetDeparture(volumeID string, at time.Time)
 }
 
 // Manager works on the volumes of one instance. Its caller keeps other agents out meanwhile.

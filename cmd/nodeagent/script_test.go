@@ -59,10 +59,11 @@ var verbs = map[string]func(s *stage, args []string){
 
 	// volume NAME CONTENT [YAML] sets $NAME. CONTENT may be another volume's name, for a snapshot of it.
 	"volume": (*stage).addVolume,
-	// attach NAME DEVICE [other]; release ends the other instance; resize NAME GIB.
+	// attach NAME DEVICE [other]; unplug NAME, to attach it elsewhere; release ends the other instance; resize NAME GIB.
 	"attach": func(s *stage, args []string) {
 		s.check(s.cloud.Attach(s.named(args[0]), s.instance(append(args, "this")[2]), args[1]))
 	},
+	"unplug":  func(s *stage, args []string) { s.check(s.Unplug(s.named(args[0]))) },
 	"release": func(s *stage, _ []string) { s.cloud.Terminate(s.other) },
 	"resize":  func(s *stage, args []string) { s.check(s.Resize(s.named(args[0]), int64(s.number(args[1]))<<30)) },
 

@@ -28,6 +28,14 @@ type State struct {
 	Volumes []Volume          `json:"volumes,omitempty"`
 	// Intents maps a volume's id to the UUID of a mkfs that has begun on it.
 	Intents map[string]string `json:"format_intents,omitempty"`
+	// Departures maps a volume's id to when its detach was asked for, until it is in use here again.
+	Departures map[string]time.Time `json:"departures,omitempty"`
+	// Group is the Auto Scaling group, if a call was needed to find it.
+	Group string `json:"group,omitempty"`
+	// EditedFiles are the paths in `files` that configure_cluster_node changed.
+	EditedFiles []string `json:"edited_files,omitempty"`
+	// Pool is set from when the instance leaves service for a warm pool until it comes back.
+	Pool Pool `json:"pool,omitempty"`
 
 	// Each of these has happened on this instance.
 	Configured bool `json:"configured"`
@@ -37,6 +45,15 @@ type State struct {
 	// Runs holds the latest run of each command.
 	Runs map[string]Run `json:"runs,omitempty"`
 }
+
+// Pool is how far an instance is on its way back into a warm pool.
+type Pool string
+
+// The steps.
+const (
+	Entering Pool = "entering"
+	Entered  Pool = "entered"
+)
 
 // Volume is a configured volume, and what it was last found to be.
 type Volume struct {

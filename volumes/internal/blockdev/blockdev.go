@@ -128,9 +128,20 @@ func load(dir, byID string) (Device, error) {
 	return device, nil
 }
 
-// Numbers lists the device numbers of a disk and its partitions, which needs no privilege.
-func Numbers(name string) []uint64 {
-	var numbers []uint64
+// Node is a disk or a partition as sysfs lists it.
+type Node struct {
+	Path   string
+	Number uint64
+}
+
+// Nodes is a disk, then its partitions.
+type Nodes []Node
+
+// List needs no privilege, unlike Load. It is empty if there is no such disk.
+func List(name string) (nodes Nodes) {
+	if name == "" {
+		return nil
+	}
 	files, _ := filepath.Glob(filepath.Join(sysBlock, name, name+"*", "dev")) // the pattern is valid
 	dirs := []string{name}
 	for _, file := range files {
@@ -138,10 +149,20 @@ func Numbers(name string) []uint64 {
 	}
 	for _, dir := range dirs {
 		if n := number(dir); n != 0 {
-			numbers = append(numbers, n)
+			nodes = append(nodes, Node{"/dev/" + filepath.Base(dir), n})
 		}
 	}
-	return numbers
+	return nodes
+}
+
+// Path returns the path of the node with a device number, or "".
+func (nodes Nodes) Path(number uint64) string {
+	for _, node := range nodes {
+		if node.Number == number {
+			return node.Path
+		}
+	}
+	return ""
 }
 
 func number(dir string) uint64 {
