@@ -45,6 +45,9 @@ func (r roller) describe(ctx context.Context) ([]group, error) {
 		if desired := cmp.Or(g.DesiredCapacity, new(int32(1))); *desired != 1 {
 			return nil, fmt.Errorf("%s has a desired capacity of %d; roll works on groups of one", name, *desired)
 		}
+		if slices.ContainsFunc(g.SuspendedProcesses, func(p types.SuspendedProcess) bool { return aws.ToString(p.ProcessName) == "Launch" }) {
+			return nil, fmt.Errorf("%s has its Launch process suspended, so nothing would replace its node; resume that first", name)
+		}
 		groups[i] = g
 	}
 	return groups, nil
@@ -92,6 +95,16 @@ func (g group) summary() string {
 	}
 	slices.Sort(states)
 	return cmp.Or(strings.Join(states, ", "), "it has no instance")
+}
+
+// warnIfUngated makes one attempt, since the permission is optional.
+func (r roller) warnIfUngated(ctx context.Context, name string) {
+	output, err := r.aws.AutoScaling.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &name})
+	if err == nil && !slices.ContainsFunc(output.LifecycleHooks, func(hook types.LifecycleHook) bool {
+		return aws.ToString(hook.LifecycleTransition) == "autoscaling:EC2_INSTANCE_LAUNCHING"
+	}) {
+		r.wait.Log.Warnf("%s has no launch hook, so its replacement counts as InService before it has rejoined the cluster; add one", name)
+	}
 }
 
 // versions names what the serving instance was launched from, and what its group would launch now.

@@ -81,6 +81,9 @@ func Roll(ctx context.Context, options Options, log *zap.SugaredLogger) ([]Node,
 		if nodes[i], err = r.assess(ctx, g); err != nil {
 			return nil, err
 		}
+		if nodes[i].Result == toReplace {
+			r.warnIfUngated(ctx, g.name())
+		}
 	}
 	for i := range nodes {
 		if nodes[i].Result == toReplace && !r.DryRun {
@@ -179,6 +182,9 @@ func (r roller) replace(ctx context.Context, node *Node, wait poll.Waiter) (repl
 			accepted = true
 		}
 		if replacement = g.serving(); replacement != "" && replacement != node.Instance {
+			if current, wanted, err := r.versions(ctx, g); err == nil && current != wanted {
+				wait.Log.Warnf("%s is out of date too, as one from a warm pool can be; roll again afterwards", replacement)
+			}
 			return nil
 		}
 		if newcomer = cmp.Or(newcomer, g.launching()); newcomer != "" && g.lost(newcomer) {

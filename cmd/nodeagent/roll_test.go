@@ -139,3 +139,14 @@ func TestRollRejectsAnUnknownGroupFirst(t *testing.T) {
 		t.Errorf("it does not name the group:\n%s", log)
 	}
 }
+
+func TestRollChecksThatAReplacementCanComeAndIsGated(t *testing.T) {
+	f := newFleet(t)
+	f.cloud.With(func() { f.groups[0].LaunchHook, f.groups[2].Suspended = "", []string{"Launch"} })
+	if log := f.ends(f.roll("a", "b", "c", "--all"), 1, 0); !strings.Contains(log, "c has its Launch process suspended") {
+		t.Errorf("it does not say why:\n%s", log)
+	}
+	if log := f.ends(f.roll("a", "b", "--all", "--dry-run"), 0, 0, "to-replace", "to-replace"); strings.Count(log, "has no launch hook") != 1 {
+		t.Errorf("want one warning:\n%s", log)
+	}
+}

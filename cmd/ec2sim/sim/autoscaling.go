@@ -21,6 +21,8 @@ type Group struct {
 	// Version is the launch template's: a number, $Default, or by default $Latest.
 	Version                       string
 	LatestVersion, DefaultVersion int
+	// Suspended processes, such as "Launch", are only reported.
+	Suspended []string
 	// Boot, if set, is handed a new instance whenever the last one has gone.
 	Boot func(*Instance)
 }
@@ -59,7 +61,7 @@ func (c *Cloud) waiting(r request) (*Instance, *Fault) {
 	if instance != nil && instance.Group != nil && strings.HasSuffix(instance.State, ":Wait") {
 		hook := instance.Group.LaunchHook
 		// An instance that has been in service meets the terminate hook on its way back to a warm pool.
-		if instance.State == "Terminating:Wait" || instance.State == "Warmed:Pending:Wait" && len(instance.Verdicts) > 0 {
+		if strings.HasSuffix(instance.State, "Terminating:Wait") || instance.State == "Warmed:Pending:Wait" && len(instance.Verdicts) > 0 {
 			hook = instance.Group.TerminateHook
 		}
 		if r.form.Get("AutoScalingGroupName") == instance.Group.Name && r.form.Get("LifecycleHookName") == hook {
@@ -135,18 +137,23 @@ func (c *Cloud) describeMembers(r request) (any, *Fault) {
 }
 
 func (c *Cloud) describeGroups(r request) (any, *Fault) {
+	type processXML struct{ ProcessName string }
 	type groupXML struct {
 		AutoScalingGroupName string
 		DesiredCapacity      int
 		LaunchTemplate       templateXML
-		Members              []memberXML `xml:"Instances>member"`
+		Members              []memberXML  `xml:"Instances>member"`
+		Suspended            []processXML `xml:"SuspendedProcesses>member"`
 	}
 	var result struct {
 		Groups []groupXML `xml:"AutoScalingGroups>member"`
 	}
 	for _, name := range r.list("AutoScalingGroupNames.member") {
 		if g := c.groups[name]; g != nil {
-			described := groupXML{name, 1, templateXML{templatePrefix + name, g.Version}, nil}
+			described := groupXML{name, 1, templateXML{templatePrefix + name, g.Version}, nil, nil}
+			for _, process := range g.Suspended {
+				described.Suspended = append(described.Suspended, processXML{process})
+			}
 			for _, instance := range c.members(g) {
 				described.Members = append(described.Members, instance.memberXML())
 			}
