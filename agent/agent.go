@@ -1,4 +1,4 @@
-// Package agent is the boot sequence (run.go), the way out (leave.go), and the operator's reports.
+// Package agent is the boot sequence (run.go), the way out (watch.go), and the operator's reports.
 package agent
 
 import (
@@ -18,11 +18,14 @@ import (
 )
 
 const (
-	runDir      = "/run/nodeagent"
-	hookLogPath = "/var/log/nodeagent/hooks.log"
+	runDir   = "/run/nodeagent"
+	stateDir = "/var/lib/nodeagent"
+	// keptScriptPath holds the script from S3 that last ran.
+	keptScriptPath = stateDir + "/hooks.sh"
+	hookLogPath    = "/var/log/nodeagent/hooks.log"
 )
 
-var store = state.Store{Dir: "/var/lib/nodeagent", RunDir: runDir}
+var store = state.Store{Dir: stateDir, RunDir: runDir}
 
 // The exit codes.
 const (
@@ -84,8 +87,8 @@ func (a *Agent) bounded(ctx context.Context) (context.Context, context.CancelFun
 	return context.WithDeadline(ctx, a.deadline)
 }
 
-// shortenTimeout is for commands that someone, or something, is waiting on.
-func (a *Agent) shortenTimeout(most time.Duration) {
+// restartTimeout gives the next phase the config's timeout afresh, but no more than most.
+func (a *Agent) restartTimeout(most time.Duration) {
 	a.deadline = time.Now().Add(min(a.config.Timeout, most))
 }
 

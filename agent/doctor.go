@@ -80,7 +80,7 @@ func (d *doctor) check(name string, problem error, format string, args ...any) b
 
 // briefly runs a step with a timeout of its own.
 func (d *doctor) briefly(ctx context.Context, step func(context.Context) error) error {
-	d.shortenTimeout(checkTimeout)
+	d.restartTimeout(checkTimeout)
 	ctx, cancel := d.bounded(ctx)
 	defer cancel()
 	return step(ctx)

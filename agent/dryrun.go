@@ -24,7 +24,7 @@ type Plan struct {
 
 // dryRun returns a plan once the node is known, along with the error that the real run would end in.
 func (a *Agent) dryRun(ctx context.Context, fill func(context.Context, *Plan) error, prepare ...func(context.Context) error) (*Plan, error) {
-	a.shortenTimeout(dryRunTimeout)
+	a.restartTimeout(dryRunTimeout)
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
 	if err := inOrder(ctx, prepare...); err != nil {
@@ -59,7 +59,7 @@ func (a *Agent) PlanRun(ctx context.Context, rerunHooks bool) (*Plan, error) {
 			return err
 		}
 		for _, f := range a.config.Files {
-			if !upToDate(f) {
+			if !upToDate(f) && !b.leftToHook(f) {
 				p.add("write", "%s", f.Path)
 			}
 		}

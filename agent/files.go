@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,9 +17,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nodeagent/agent/config"
+	"nodeagent/hooks"
 )
 
-// refreshWait bounds fetching a file again on a node that already has it.
+// refreshWait bounds fetching again what the node already has.
 const refreshWait = 10 * time.Second
 
 func (b *boot) writeFiles(ctx context.Context) error {
@@ -42,6 +44,10 @@ func (b *boot) writeFile(ctx context.Context, f config.File) error {
 	if upToDate(f) {
 		return nil
 	}
+	if b.leftToHook(f) {
+		b.log.Infof("keeping %s as %s left it; --rerun-hooks writes it afresh", f.Path, hooks.Configure)
+		return nil
+	}
 	b.log.Infof("write %s", f.Path)
 	if f.Source == "" {
 		return replaceFile(f, strings.NewReader(f.Content))
@@ -62,6 +68,41 @@ func (b *boot) writeFile(ctx context.Context, f config.File) error {
 		return nil
 	}
 	return err
+}
+
+// leftToHook keeps a retry or a reboot, which skip configure, from undoing its edits.
+func (b *boot) leftToHook(f config.File) bool {
+	configure, _ := b.hooksDue()
+	return !configure && slices.Contains(b.saved.EditedFiles, f.Path) && versionOf(f.Path) != fileVersion{}
+}
+
+// A fileVersion changes with any change to a file. It is zero for one that is missing.
+type fileVersion struct {
+	inode   uint64
+	changed unix.Timespec
+}
+
+func versionOf(path string) fileVersion {
+	var stat unix.Stat_t
+	_ = unix.Lstat(path, &stat)
+	return fileVersion{stat.Ino, stat.Ctim}
+}
+
+func (b *boot) fileVersions() map[string]fileVersion {
+	versions := map[string]fileVersion{}
+	for _, f := range b.config.Files {
+		versions[f.Path] = versionOf(f.Path)
+	}
+	return versions
+}
+
+func (b *boot) editedSince(before map[string]fileVersion) (paths []string) {
+	for _, f := range b.config.Files {
+		if versionOf(f.Path) != before[f.Path] {
+			paths = append(paths, f.Path)
+		}
+	}
+	return paths
 }
 
 func upToDate(f config.File) bool {

@@ -34,6 +34,7 @@ func (a *Agent) findInstance(ctx context.Context) (err error) {
 	}
 	a.recall()
 	a.tags = identity.Tags{Metadata: a.metadata, EC2: a.aws.EC2, Instance: a.instance.ID, Wait: a.wait, Saved: a.saved.Tags}
+	a.tags.Wanted = a.config.Hooks.Script != "" && !a.saved.Configured
 	return nil
 }
 
@@ -81,7 +82,7 @@ func (a *Agent) findAction(ctx context.Context, hook string) (*lifecycle.Action,
 		return nil, err
 	}
 	expand := func(name string) string { return config.Substitute(name, a.values().Lookup) }
-	if a.group = cmp.Or(expand(a.config.Lifecycle.Group), a.tags.Values[identity.GroupTag]); a.group == "" {
+	if a.group = cmp.Or(expand(a.config.Lifecycle.Group), a.tags.Values[identity.GroupTag], a.saved.Group); a.group == "" {
 		a.group, _, _ = lifecycle.Membership(ctx, a.aws.AutoScaling, a.instance.ID) // this call is optional
 	}
 	if a.group == "" {

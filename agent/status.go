@@ -69,7 +69,7 @@ func ReadStatus() (*Status, error) {
 	}
 	inPlace := !slices.ContainsFunc(s.Volumes, func(v VolumeStatus) bool { return !v.InPlace })
 	if s.OK = s.State == "succeeded" && inPlace; !s.OK {
-		s.NextStep = s.advice()
+		s.NextStep = s.advice(saved.Healthy)
 	}
 	return s, nil
 }
@@ -88,10 +88,9 @@ func volumeStatuses(saved []state.Volume) ([]VolumeStatus, error) {
 	return statuses, err
 }
 
-// telling picks the command to report: the latest, except that a good `attach` says nothing about
-// a `run`. The units start both at once.
+// telling picks the command to report. That is the latest, but a good `attach` says nothing about a
+// `run`, and no other command's success makes up for a `run` that has not succeeded.
 func telling(runs map[string]state.Run) (command string) {
-	_, hasRun := runs["run"]
 	last := func(run state.Run) time.Time {
 		if run.Finished.IsZero() && alive(run.PID) {
 			return time.Now().Add(time.Since(run.Started)) // of two at work, the first holds the locks
@@ -99,12 +98,13 @@ func telling(runs map[string]state.Run) (command string) {
 		return cmp.Or(run.Finished, run.Started)
 	}
 	for name, run := range runs {
-		if name == "attach" && hasRun && !run.Finished.IsZero() && run.ExitCode == exitDone {
-			continue
-		}
 		if command == "" || last(run).After(last(runs[command])) {
 			command = name
 		}
+	}
+	succeeded := func(run state.Run) bool { return !run.Finished.IsZero() && run.ExitCode == exitDone }
+	if run, ok := runs["run"]; ok && succeeded(runs[command]) && (command == "attach" || !succeeded(run)) {
+		return "run"
 	}
 	return command
 }
@@ -151,7 +151,7 @@ func hookLogTail() []string {
 	return lines[max(0, len(lines)-hookTailLines):]
 }
 
-func (s *Status) advice() string {
+func (s *Status) advice(wasHealthy bool) string {
 	switch {
 	case s.State == "never-run":
 		return "run `nodeagent run`, or look at `journalctl -u nodeagent` if it should have run"
@@ -165,6 +165,8 @@ func (s *Status) advice() string {
 		return "correct the config or the script, check it with `nodeagent validate`, and run again"
 	case s.ExitCode == exitRefused:
 		return "take a snapshot of the volume, then follow the error's advice; a new instance would be refused too"
+	case s.ExitCode == exitHook && wasHealthy && s.Command == "run":
+		return "read " + hookLogPath + ", fix the cause, and run `nodeagent run --rerun-hooks`"
 	case s.ExitCode == exitHook:
 		return "read " + hookLogPath + ", fix the cause, and run `nodeagent run` again"
 	}

@@ -82,6 +82,18 @@ func (a *Agent) attach(ctx context.Context, only []string) error {
 	})
 }
 
+// Detach unmounts and detaches the configured volumes.
+func (a *Agent) Detach(ctx context.Context) error {
+	return a.recorded("detach", func() error { return inOrder(ctx, a.findInstance, a.findNode, a.detach) })
+}
+
+func (a *Agent) detach(ctx context.Context) error {
+	a.journal.enter("detach")
+	return a.withVolumes(ctx, func(ctx context.Context, manager *volumes.Manager) error {
+		return manager.Detach(ctx, a.config.Volumes)
+	})
+}
+
 // pick returns the named volumes with those that they are mounted below, or else all.
 func (a *Agent) pick(only []string) ([]volumes.Spec, error) {
 	if len(only) == 0 {
@@ -151,6 +163,7 @@ func (a *Agent) rememberNode(tagKeys []string) {
 				st.Tags[key] = value
 			}
 		}
+		st.Group = cmp.Or(a.group, st.Group)
 		a.noteVolumes(st)
 	})
 }

@@ -62,7 +62,7 @@ func (b *boot) waitInWarmPool(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	b.deadline = time.Now().Add(b.config.Timeout)
+	b.restartTimeout(b.config.Timeout)
 	b.stopHeartbeat()
 	return b.startHeartbeat(ctx)
 }

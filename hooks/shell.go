@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 )
@@ -28,9 +29,11 @@ const exitGrace = 5 * time.Second
 // Runner starts shells, one at a time.
 type Runner struct {
 	// RunDir is a directory that is empty after a reboot.
-	RunDir  string
-	LogPath string
-	Log     *zap.SugaredLogger
+	RunDir string
+	// CopyPath is where a script that is not on disk is put to be sourced.
+	CopyPath string
+	LogPath  string
+	Log      *zap.SugaredLogger
 }
 
 // Shell is one bash that has sourced the script.
@@ -77,8 +80,11 @@ func (r Runner) place(script *Script) (string, error) {
 	if now, err := os.ReadFile(script.location); err == nil && bytes.Equal(now, script.text) {
 		return filepath.Abs(script.location)
 	}
-	path := filepath.Join(r.RunDir, "hooks.sh")
-	return path, os.WriteFile(path, script.text, 0o600)
+	dir := filepath.Dir(r.CopyPath)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return "", err
+	}
+	return r.CopyPath, renameio.WriteFile(r.CopyPath, script.text, 0o600, renameio.WithTempDir(dir))
 }
 
 // inheritedEnvironment keeps proxies and endpoints, but nothing that changes how bash runs.

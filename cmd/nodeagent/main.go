@@ -57,7 +57,11 @@ func run(args []string) int {
 		return exitUsage
 	}
 	prepareProcess()
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	signals := []os.Signal{syscall.SIGTERM, syscall.SIGINT}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	defer stop()
 	err = cmd.run(ctx, in)
 	if _, logged := errors.AsType[agent.Logged](err); err != nil && !logged && !errors.Is(err, errReported) {

@@ -60,6 +60,8 @@ type Tags struct {
 	Wait     poll.Waiter
 	// Saved are the tags that an earlier run needed. They stand in when EC2 is needed but down.
 	Saved map[string]string
+	// Wanted means that every tag is worth a short wait, as a hook may be about to read any.
+	Wanted bool
 
 	// Values is nil until the tags have been read.
 	Values map[string]string
@@ -81,6 +83,8 @@ func (t *Tags) Await(ctx context.Context, keys ...string) error {
 		switch {
 		case err == nil:
 			t.Values = tags
+		case t.Wanted && awserr.Transient(err) && time.Since(started) < listingWait:
+			return poll.Pending("the instance's tags (%v)", err)
 		case len(keys) == 0 || awserr.Transient(err) && len(missing(t.Saved)) == 0:
 			t.Wait.Log.Warnf("carrying on without the instance's present tags: %v", err)
 			t.Values = t.Saved

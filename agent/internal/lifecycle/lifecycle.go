@@ -88,8 +88,9 @@ func (a Action) CompleteLaunch(ctx context.Context, verdict string) error {
 // CompleteTermination lets the instance go. The action starts only once load balancers have drained,
 // so with no state to be had, too early is the likely reading.
 func (a Action) CompleteTermination(ctx context.Context) error {
-	return a.complete(ctx, Continue, []string{"", "InService", "Terminating", "Warmed:Pending"},
-		[]string{"Terminating:Proceed", "Terminated", "Warmed:Pending:Proceed", "Warmed:Running", "Warmed:Stopped", "Warmed:Hibernated"})
+	return a.complete(ctx, Continue, []string{"", "InService", "Terminating", "Warmed:Pending", "Warmed:Terminating"},
+		[]string{"Terminating:Proceed", "Terminated", "Warmed:Terminating:Proceed", "Warmed:Terminated",
+			"Warmed:Pending:Proceed", "Warmed:Running", "Warmed:Stopped", "Warmed:Hibernated"})
 }
 
 // complete tells the meanings of "No active Lifecycle Action" apart by the instance's state: one

@@ -20,7 +20,7 @@ func ReadTarget(ctx context.Context, metadata *cloud.Metadata) (Target, error) {
 func (t Target) Warmed() bool { return strings.HasPrefix(string(t), "Warmed:") }
 
 // Terminated reports whether Auto Scaling is ending the instance.
-func (t Target) Terminated() bool { return t == "Terminated" }
+func (t Target) Terminated() bool { return strings.TrimPrefix(string(t), "Warmed:") == "Terminated" }
 
 // SpotNotice reports whether EC2 is about to take a Spot instance back.
 func SpotNotice(ctx context.Context, metadata *cloud.Metadata) (bool, error) {

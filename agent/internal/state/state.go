@@ -30,7 +30,7 @@ type State struct {
 	Intents map[string]string `json:"format_intents,omitempty"`
 	// Departures maps a volume's id to when its detach was asked for, until it is in use here again.
 	Departures map[string]time.Time `json:"departures,omitempty"`
-	// Group is the Auto Scaling group, if a call was needed to find it.
+	// Group is the Auto Scaling group, which may have taken a call to find.
 	Group string `json:"group,omitempty"`
 	// EditedFiles are the paths in `files` that configure_cluster_node changed.
 	EditedFiles []string `json:"edited_files,omitempty"`
