@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"slices"
@@ -59,12 +60,15 @@ func (s *Sample) add(data []byte, offset int64) {
 		if !s.Zeros && !s.Noise {
 			break
 		}
+		if bytes.Count(block, []byte{0}) == len(block) { // far quicker than counting each value
+			s.Noise = false
+			continue
+		}
 		var counts [256]int
 		for _, b := range block {
 			counts[b]++
 		}
-		s.Zeros = s.Zeros && counts[0] == len(block)
-		s.Noise = s.Noise && slices.Max(counts[:]) < noiseLimit
+		s.Zeros, s.Noise = false, s.Noise && slices.Max(counts[:]) < noiseLimit
 	}
 	for at := 0; at+superblockSize <= len(data); at += superblockSize {
 		if superblock, ok := parseSuperblock(data[at:], offset+int64(at)); ok {
