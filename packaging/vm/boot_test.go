@@ -91,9 +91,12 @@ func reboot(t *testing.T, n *node) {
 	n.shutDown(t)
 	n.cloud.With(func() { n.cloud.Down = true })
 	defer n.cloud.With(func() { n.cloud.Down = false })
+	// Only here can ext4 be grown while mounted: that takes CAP_SYS_RESOURCE, which sandboxes often lack.
+	must(t, n.log.Image.Truncate(2<<30))
 	n.powerOn(t, order...)
 	expectText(t, "cloud-init", n.awaitBoot(t), "status: done")
 	n.expect(t, disks, before[1], before[0])
+	n.expect(t, "df -BG --output=size /srv/log | tail -n 1", "2G")
 	n.expectServing(t)
 }
 

@@ -4,10 +4,12 @@
 # It formats whatever blkid does not recognise, so never use it for real.
 set -euo pipefail
 
-imds() { curl -sf -H "X-aws-ec2-metadata-token: $token" "$AWS_EC2_METADATA_SERVICE_ENDPOINT/latest/meta-data/$1"; }
+# Older releases of the CLI need the slash.
+AWS_EC2_METADATA_SERVICE_ENDPOINT+=/
+imds() { curl -sf -H "X-aws-ec2-metadata-token: $token" "${AWS_EC2_METADATA_SERVICE_ENDPOINT}latest/meta-data/$1"; }
 aws() { /usr/bin/aws --endpoint-url "$AWS_ENDPOINT_URL" --region "$region" "$@" >/dev/null; }
 
-token=$(curl -sf -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 600' "$AWS_EC2_METADATA_SERVICE_ENDPOINT/latest/api/token")
+token=$(curl -sf -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 600' "${AWS_EC2_METADATA_SERVICE_ENDPOINT}latest/api/token")
 instance=$(imds instance-id) region=$(imds placement/region) group=$(imds tags/instance/aws:autoscaling:groupName)
 
 for volume; do
