@@ -1,4 +1,4 @@
-GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT_VERSION := v2.12.2
 NFPM_VERSION := v2.48.0
 METADATA_MOCK_VERSION := v1.13.0
 PREFIX ?= /usr
@@ -13,6 +13,8 @@ export GOFLAGS := -trimpath -buildvcs=false
 export PATH := $(PATH):/usr/sbin:/sbin
 
 TOOLS := $(CURDIR)/.cache
+GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
+METADATA_MOCK := $(TOOLS)/metadata-mock-$(METADATA_MOCK_VERSION)
 NEED := packaging/need-tools
 DISK_TOOLS := blkid mkfs.ext4 mkfs.xfs
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -20,9 +22,10 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 GO_TEST = go test -count=1 -timeout 20m -exec '$(SUDO) env PATH="$(PATH)" $(1)' $(TESTFLAGS)
 # For tests that run others' programs: a network with nothing but loopback.
 OFFLINE := unshare --net $(CURDIR)/packaging/with-loopback
+CONDA_CREATE := flock $(CURDIR)/Makefile micromamba create -q -y --override-channels -c conda-forge -p
 TAGS := cluster,interop,terraform,vm
 
-.PHONY: help build demo test lint install package test-vm test-interop test-terraform test-cluster bench clean
+.PHONY: help build demo test lint install package warm-arm64 tools test-vm test-interop test-terraform test-cluster bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
@@ -38,7 +41,7 @@ test: build ## Run the unit tests, and the real binary in the simulator
 	@$(NEED) $(DISK_TOOLS) sfdisk cryptsetup getfattr pvcreate pgrep strace systemctl
 	$(call GO_TEST) -parallel 6 ./...
 
-lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint ## Run golangci-lint, go vet and shellcheck
+lint: $(GOLANGCI_LINT) ## Run golangci-lint, go vet and shellcheck
 	@$(NEED) shellcheck
 	go vet -tags $(TAGS) ./...
 	$< run --build-tags $(TAGS)
@@ -47,16 +50,20 @@ lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint ## Run golan
 install: build ## Install the binary as $(PREFIX)/bin/nodeagent; `nodeagent install` adds the units
 	$(if $(DESTDIR),,$(SUDO)) install -D bin/nodeagent $(DESTDIR)$(PREFIX)/bin/nodeagent
 
-package: $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm ## Build deb, rpm and bare binaries for amd64 and arm64 in dist/
+package: $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm build warm-arm64 ## Build deb, rpm and bare binaries for amd64 and arm64 in dist/
 	packaging/build-packages $< $(VERSION)
+
+# The SDK takes minutes to compile and keeps only one core busy, so with -j both architectures go at once.
+warm-arm64:
+	GOARCH=arm64 go build -o /dev/null ./cmd/nodeagent
 
 test-vm: package $(TOOLS)/vm-image ## Check the packages, and boot them under systemd and cloud-init in QEMU
 	@$(NEED) ip qemu-system-x86_64 nc.openbsd lintian rpm
 	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image $(OFFLINE)) -tags vm ./packaging/vm
 
-test-interop: build $(TOOLS)/conda $(TOOLS)/metadata-mock-$(METADATA_MOCK_VERSION) ## Run the AWS calls against moto and Amazon's metadata mock
+test-interop: build $(TOOLS)/conda $(METADATA_MOCK) ## Run the AWS calls against moto and Amazon's metadata mock
 	@$(NEED) $(DISK_TOOLS) ip
-	$(call GO_TEST,MOTO_SERVER=$(TOOLS)/conda/bin/moto_server METADATA_MOCK=$(TOOLS)/metadata-mock-$(METADATA_MOCK_VERSION) $(OFFLINE)) -tags interop ./packaging/interop
+	$(call GO_TEST,MOTO_SERVER=$(TOOLS)/conda/bin/moto_server METADATA_MOCK=$(METADATA_MOCK) $(OFFLINE)) -tags interop ./packaging/interop
 
 test-terraform: PATH := $(TOOLS)/conda/bin:$(PATH)
 test-terraform: build $(TOOLS)/conda ## Apply the Terraform module with OpenTofu, against moto
@@ -71,11 +78,15 @@ bench: build ## Print boot times as ratios to the floor, beside an AWS CLI scrip
 	@$(NEED) $(DISK_TOOLS) /usr/bin/aws
 	@$(call GO_TEST) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./cmd/nodeagent
 
+tools: $(GOLANGCI_LINT) $(TOOLS)/vm-image $(TOOLS)/conda $(METADATA_MOCK) ## Fetch and build what the targets keep in .cache/
+
 clean: ## Remove what was built
 	rm -rf bin dist
 
-$(TOOLS)/golangci-lint-%/golangci-lint:
-	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+# conda-forge's build saves minutes of compiling.
+$(TOOLS)/golangci-lint-v%/bin/golangci-lint:
+	command -v micromamba >/dev/null && $(CONDA_CREATE) $(TOOLS)/golangci-lint-v$* golangci-lint=$* || \
+		GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*
 
 $(TOOLS)/nfpm-%/nfpm:
 	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$*
@@ -91,4 +102,4 @@ $(TOOLS)/vm-image: packaging/vm/build-image packaging/userdata/require-volumes.c
 
 $(TOOLS)/conda:
 	@command -v micromamba >/dev/null || { echo 'This target gets OpenTofu, the AWS provider and moto from conda-forge; install micromamba first.' >&2; exit 1; }
-	micromamba create -q -y -p $@ --override-channels -c conda-forge opentofu terraform-provider-aws moto
+	$(CONDA_CREATE) $@ opentofu terraform-provider-aws moto
