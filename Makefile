@@ -19,7 +19,7 @@ NEED := packaging/need-tools
 DISK_TOOLS := blkid mkfs.ext4 mkfs.xfs
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Tests compile as the user and run as root, which namespaces and loop devices need.
-GO_TEST = go test -count=1 -timeout 20m -exec '$(SUDO) env PATH="$(PATH)" $(1)' $(TESTFLAGS)
+GO_TEST = go test -count=1 -timeout 20m -exec '$(SUDO) env "PATH=$(PATH)" $(1)' $(TESTFLAGS)
 # For tests that run others' programs: a network with nothing but loopback.
 OFFLINE := unshare --net $(CURDIR)/packaging/with-loopback
 CONDA_CREATE := flock $(CURDIR)/Makefile micromamba create -q -y --override-channels -c conda-forge -p
