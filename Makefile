@@ -57,9 +57,10 @@ package: $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm build warm-arm64 ## Build deb, rpm a
 warm-arm64:
 	GOARCH=arm64 go build -o /dev/null ./cmd/nodeagent
 
+# The boots take longest, so beside other targets they go first.
 test-vm: package $(TOOLS)/vm-image ## Check the packages, and boot them under systemd and cloud-init in QEMU
 	@$(NEED) ip qemu-system-x86_64 nc.openbsd lintian rpm
-	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image $(OFFLINE)) -tags vm ./packaging/vm
+	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image $(OFFLINE) nice -n -10) -tags vm ./packaging/vm
 
 test-interop: build $(TOOLS)/conda $(METADATA_MOCK) ## Run the AWS calls against moto and Amazon's metadata mock
 	@$(NEED) $(DISK_TOOLS) ip
