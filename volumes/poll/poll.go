@@ -55,7 +55,7 @@ type Waiter struct {
 	Notify func(what string, since time.Time)
 }
 
-// Until calls try until it returns anything but Pending, or ctx ends.
+// Until calls try until it returns anything but Pending, or ctx ends. A try may itself wait.
 func (w Waiter) Until(ctx context.Context, pace Pace, try func() error) error {
 	var (
 		start      = time.Now()
@@ -65,28 +65,41 @@ func (w Waiter) Until(ctx context.Context, pace Pace, try func() error) error {
 	)
 	defer func() { end() }()
 	for {
-		var pending *pendingError
-		if err := try(); !errors.As(err, &pending) {
+		err := try()
+		pending, isPending := errors.AsType[*pendingError](err)
+		// A try that ctx cut short knows less than the one before it.
+		if _, nested := errors.AsType[*cutShortError](err); ctx.Err() != nil && what != "" && (isPending || nested) {
+			return ended(ctx, start, what)
+		}
+		if !isPending {
 			return err
 		}
-		// A try that ctx cut short knows less than the one before it.
-		if what == "" || ctx.Err() == nil {
-			what = pending.what
+		if what = pending.what; ctx.Err() != nil {
+			return &cutShortError{ended(ctx, start, what)}
 		}
-		if what != said && time.Since(saidAt) >= quietPeriod && ctx.Err() == nil {
+		if what != said && time.Since(saidAt) >= quietPeriod {
 			end()
 			end, said, saidAt = w.announce(ctx, what, start), what, time.Now()
 		}
 		select {
 		case <-time.After(pace(time.Since(start))):
 		case <-ctx.Done():
-			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				return fmt.Errorf("%w after %s waiting for %s", ErrTimeout, time.Since(start).Round(100*time.Millisecond), what)
-			}
-			return fmt.Errorf("%w while waiting for %s", context.Cause(ctx), what)
+			return ended(ctx, start, what)
 		}
 	}
 }
+
+func ended(ctx context.Context, start time.Time, what string) error {
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("%w after %s waiting for %s", ErrTimeout, time.Since(start).Round(100*time.Millisecond), what)
+	}
+	return fmt.Errorf("%w while waiting for %s", context.Cause(ctx), what)
+}
+
+// A cutShortError is a wait that ended within its first try, so a wait around it has the better reason.
+type cutShortError struct{ error }
+
+func (e *cutShortError) Unwrap() error { return e.error }
 
 // Announce reports a wait that is not a poll, until end is called.
 func (w Waiter) Announce(ctx context.Context, what string) (end func()) {
