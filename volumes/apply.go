@@ -48,18 +48,29 @@ var errLookAgain = errors.New("observe again")
 
 // converge observes, plans and performs until only the fstab line is left to write.
 func (j *job) converge(ctx context.Context) error {
-	started := time.Now()
-	pace := func(waited time.Duration) time.Duration { return min(sysfsPace+waited/4, time.Second) }
-	return j.blame(j.Wait.Until(ctx, pace, func() error {
-		if _, err := blockdev.Load(j.disk, j.id); err != nil && time.Since(started) < nodeDelay {
-			return poll.Pending("the device node of %s (%v)", j.id, err)
-		}
+	if err := j.awaitNode(ctx); err != nil {
+		return j.blame(err)
+	}
+	return j.blame(j.Wait.Until(ctx, devicePace, func() error {
 		for {
 			if err := j.pass(ctx); !errors.Is(err, errLookAgain) {
 				return err
 			}
 		}
 	}))
+}
+
+func devicePace(waited time.Duration) time.Duration { return min(sysfsPace+waited/4, time.Second) }
+
+// awaitNode leaves a node that never comes for observe to report.
+func (j *job) awaitNode(ctx context.Context) error {
+	started := time.Now()
+	return j.Wait.Until(ctx, devicePace, func() error {
+		if _, err := blockdev.Load(j.disk, j.id); err != nil && time.Since(started) < nodeDelay {
+			return poll.Pending("the device node of %s (%v)", j.id, err)
+		}
+		return nil
+	})
 }
 
 func (j *job) pass(ctx context.Context) (err error) {
