@@ -112,6 +112,17 @@ func TestRollStopsWhenAReplacementIsAbandoned(t *testing.T) {
 	}
 }
 
+func TestRollWarnsOfAReplacementThatIsOutOfDate(t *testing.T) {
+	f := newFleet(t)
+	p := f.roll("a", "--all")
+	replacement := f.replacement("a")
+	f.cloud.With(func() { f.groups[0].Version = "2" })
+	f.admit(replacement)
+	if log := f.ends(p, 0, 1, "replaced"); !strings.Contains(log, replacement.ID+" is out of date too") {
+		t.Errorf("it gives no warning:\n%s", log)
+	}
+}
+
 func TestRollWaitsForANodeThatFailsMeanwhile(t *testing.T) {
 	f := newFleet(t)
 	p := f.roll("a", "b", "c", "--all", "--timeout=5s")
