@@ -37,7 +37,9 @@ var verbs = map[string]func(s *stage, args []string){
 	// start NAME ARGS; logged NAME REGEXP waits; signal NAME TERM; finish NAME CODE.
 	"start": func(s *stage, args []string) { s.started[args[0]] = s.start(args[1:]...) },
 	"logged": func(s *stage, args []string) {
-		s.until(args[1], func() bool { return regexp.MustCompile(args[1]).MatchString(s.started[args[0]].Stderr()) })
+		p := s.started[args[0]]
+		defer func() { s.ts.Logf("%s", p.Stderr()) }() // a wait that fails shows what was logged instead
+		s.until(args[1], func() bool { return regexp.MustCompile(args[1]).MatchString(p.Stderr()) })
 	},
 	"signal": func(s *stage, args []string) { s.check(s.started[args[0]].Signal(unix.SignalNum("SIG" + args[1]))) },
 	"finish": func(s *stage, args []string) { s.finish(s.number(args[1]), s.started[args[0]]) },

@@ -68,15 +68,16 @@ func (c *Cloud) serveAPI(w http.ResponseWriter, r request) {
 		result    any
 		failure   *Fault
 	)
-	c.With(func() {
-		c.calls = append(c.calls, Call{r.action, r.form.Get("DryRun") == "true"})
-		latency, intercept = c.Latency, c.Intercept
-	})
+	c.With(func() { latency, intercept = c.Latency, c.Intercept })
 	time.Sleep(latency / 2)
 	if intercept != nil && intercept(r.action, false) {
 		panic(http.ErrAbortHandler)
 	}
-	c.With(func() { result, failure = c.answer(r) })
+	// Counted with its effect, so that a test that has seen the count cannot change the answer.
+	c.With(func() {
+		c.calls = append(c.calls, Call{r.action, r.form.Get("DryRun") == "true"})
+		result, failure = c.answer(r)
+	})
 	if intercept != nil && intercept(r.action, true) || failure != nil && failure.Lost {
 		panic(http.ErrAbortHandler)
 	}
