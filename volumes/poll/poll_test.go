@@ -57,6 +57,7 @@ func TestTheReasonSurvivesWhereverTheEndFalls(t *testing.T) {
 		for _, want := range []error{ErrTimeout, stopped} {
 			synctest.Test(t, func(t *testing.T) {
 				ctx, stop := context.WithCancelCause(t.Context())
+				defer stop(nil)
 				ctx, cancel := context.WithTimeout(ctx, limit)
 				defer cancel()
 				if errors.Is(want, stopped) {
