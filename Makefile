@@ -41,6 +41,8 @@ test: build ## Run the unit tests, and the real binary in the simulator
 	@$(NEED) $(DISK_TOOLS) sfdisk cryptsetup getfattr pvcreate pgrep strace systemctl
 	$(call GO_TEST) -parallel 6 ./...
 
+# The cache records absolute paths, so one shared with another checkout gives false findings.
+lint: export GOLANGCI_LINT_CACHE := $(TOOLS)/lint
 lint: $(GOLANGCI_LINT) ## Run golangci-lint, go vet and shellcheck
 	@$(NEED) shellcheck
 	go vet -tags $(TAGS) ./...
