@@ -38,7 +38,7 @@ demo: build ## Boot a node in the simulator, destroy it, and boot its replacemen
 	$(SUDO) bin/ec2sim --replace --then 'head /srv/data/hello /srv/log/boots' --then 'nodeagent status' packaging/examples/demo/config.yaml
 
 test: build ## Run the unit tests, and the real binary in the simulator
-	@$(NEED) $(DISK_TOOLS) sfdisk cryptsetup getfattr pvcreate pgrep strace systemctl
+	@$(NEED) $(DISK_TOOLS) sfdisk cryptsetup getfattr pvcreate pgrep strace systemctl btrfs promtool prometheus-node-exporter
 	$(call GO_TEST) -parallel 6 ./...
 
 # The cache records absolute paths, so one shared with another checkout gives false findings.

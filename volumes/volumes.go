@@ -6,20 +6,20 @@ package volumes
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 
+	"nodeagent/internal/problem"
 	"nodeagent/volumes/internal/ebs"
 	"nodeagent/volumes/internal/filesystem"
 	"nodeagent/volumes/poll"
 )
 
 // ErrRefused marks a stop made to protect data. A person must look.
-var ErrRefused = errors.New("refused")
+var ErrRefused = problem.ErrRefused
 
 func refuse(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", ErrRefused, fmt.Errorf(format, args...))

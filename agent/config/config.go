@@ -3,13 +3,13 @@ package config
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strings"
 	"time"
 
+	"nodeagent/internal/problem"
 	"nodeagent/volumes"
 )
 
@@ -22,7 +22,7 @@ const (
 )
 
 // ErrInvalid marks a config, or a flag that stands in for one of its keys, that cannot be used.
-var ErrInvalid = errors.New("bad config")
+var ErrInvalid = problem.ErrInvalid
 
 // Config is the config file, with defaults filled in. docs/config.md describes each key.
 type Config struct {
