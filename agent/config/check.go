@@ -12,6 +12,11 @@ import (
 	"nodeagent/volumes"
 )
 
+const (
+	parameterScheme = "ssm://"
+	secretScheme    = "secretsmanager://"
+)
+
 var (
 	devicePattern   = regexp.MustCompile(`^/dev/(sd[a-z]|xvd[a-z]{1,2})$`)
 	volumeIDPattern = regexp.MustCompile(`^vol-([0-9a-f]{8}|[0-9a-f]{17})$`)
@@ -19,6 +24,7 @@ var (
 	variablePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 	notInVariables  = regexp.MustCompile(`[^A-Z0-9]`)
 	s3Pattern       = regexp.MustCompile(`(?s)^s3://([^/]+)/(.+)$`)
+	secretPattern   = regexp.MustCompile(`^(` + parameterScheme + `|` + secretScheme + `).*[^/]`)
 	// These would change the UUID by which an interrupted mkfs is recognised.
 	uuidOption = regexp.MustCompile(`^-U|(^|,|^-m)uuid=`)
 )
@@ -39,7 +45,7 @@ func S3Location(location string) (bucket, key string, ok bool) {
 
 // check looks at values, and between them. It runs on the file as written, and again once expanded.
 func (c *Config) check() error {
-	return cmp.Or(c.checkVolumes(), c.checkFiles(), c.checkHooks())
+	return cmp.Or(c.checkVolumes(), c.checkFiles(), c.checkHooks(), c.checkHealth(), c.checkDNS())
 }
 
 // firstUse remembers which key had a value first.
@@ -74,7 +80,14 @@ func (c *Config) checkVolumes() error {
 			return err
 		}
 	}
-	return nil
+	if c.InstanceStore == nil {
+		return nil
+	}
+	s := &c.InstanceStore.Spec
+	if s.Mount == "" {
+		return c.errorAt("instance_store.mount", "is required")
+	}
+	return cmp.Or(c.checkFilesystem(s, "instance_store."), c.unique(mounts, s.Mount, "instance_store.mount", "only one filesystem can be mounted on "+s.Mount))
 }
 
 func (c *Config) checkVolume(v *volumes.Spec, key string) error {
@@ -87,7 +100,18 @@ func (c *Config) checkVolume(v *volumes.Spec, key string) error {
 		return c.errorAt(key+"id", "%q is not a volume id such as vol-0123456789abcdef0", v.ID)
 	case v.ID != "" && len(v.Tags) > 0:
 		return c.errorAt(key+"tags", "give id or tags, not both")
-	case slices.ContainsFunc(v.MkfsOptions, uuidOption.MatchString):
+	}
+	if err := c.checkFilesystem(v, key); err != nil {
+		return err
+	}
+	if v.Name == "" {
+		v.Name = path.Base(cmp.Or(v.Mount, v.Device))
+	}
+	return nil
+}
+
+func (c *Config) checkFilesystem(v *volumes.Spec, key string) error {
+	if slices.ContainsFunc(v.MkfsOptions, uuidOption.MatchString) {
 		return c.errorAt(key+"mkfs_options", "nodeagent chooses the UUID, to recognise an interrupted mkfs; leave that option out")
 	}
 	if v.Mount != "" {
@@ -97,9 +121,6 @@ func (c *Config) checkVolume(v *volumes.Spec, key string) error {
 		if err := volumes.CheckMountPoint(v.Mount); err != nil {
 			return c.errorAt(key+"mount", "%v", err)
 		}
-	}
-	if v.Name == "" {
-		v.Name = path.Base(cmp.Or(v.Mount, v.Device))
 	}
 	return nil
 }
@@ -119,8 +140,8 @@ func (c *Config) checkFiles() error {
 		if f.Path == "" {
 			return c.errorAt(key+"path", "is required")
 		}
-		if _, _, ok := S3Location(f.Source); f.Source != "" && !ok {
-			return c.errorAt(key+"source", "%q is not s3://BUCKET/KEY", f.Source)
+		if f.Source != "" && !s3Pattern.MatchString(f.Source) && !secretPattern.MatchString(f.Source) {
+			return c.errorAt(key+"source", "%q is not s3://BUCKET/KEY, ssm://NAME or secretsmanager://NAME", f.Source)
 		}
 		if err := c.checkPath(&f.Path, key+"path"); err != nil {
 			return err
@@ -146,4 +167,11 @@ func (c *Config) checkHooks() error {
 		}
 	}
 	return nil
+}
+
+func (c *Config) checkHealth() error {
+	if c.Health.MetricsFile == "" {
+		return nil
+	}
+	return c.checkPath(&c.Health.MetricsFile, "health.metrics_file")
 }

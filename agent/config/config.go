@@ -19,6 +19,7 @@ const DefaultPath = "/etc/nodeagent/config.yaml"
 const (
 	maxSize    = 1 << 20
 	maxVolumes = 128
+	maxCount   = 1_000_000
 )
 
 // ErrInvalid marks a config, or a flag that stands in for one of its keys, that cannot be used.
@@ -35,6 +36,11 @@ type Config struct {
 	Files       []File
 	Hooks       Hooks
 	Lifecycle   Lifecycle
+	Health      Health
+	Backup      Backup
+	// InstanceStore is nil without its section.
+	InstanceStore *InstanceStore
+	DNS           DNS
 
 	path string
 	// lines gives the line of each key, by a path such as volumes[0].device.
@@ -51,11 +57,50 @@ type File struct {
 	literal bool
 }
 
+// Secret reports whether the file's bytes come from Parameter Store or Secrets Manager.
+func (f File) Secret() bool {
+	return strings.HasPrefix(f.Source, parameterScheme) || strings.HasPrefix(f.Source, secretScheme)
+}
+
 // Hooks is the hooks section.
 type Hooks struct {
 	Script, SHA256                                string
 	Env                                           map[string]string
 	ConfigureTimeout, HealthTimeout, DrainTimeout time.Duration
+	// Prepare is a command, or "".
+	Prepare        string
+	PrepareTimeout time.Duration
+}
+
+// Health is the health section. Check is a command, or "".
+type Health struct {
+	Check          string
+	Every, Timeout time.Duration
+	Failures       int
+	Publish        bool
+	MetricsFile    string
+}
+
+// Backup is the backup section. Every and Keep are zero unless given.
+type Backup struct {
+	// Enabled means that the section is present, even if it is empty.
+	Enabled       bool
+	Every         time.Duration
+	Keep          int
+	Before, After string
+	Timeout       time.Duration
+}
+
+// InstanceStore is the instance_store section.
+type InstanceStore struct {
+	volumes.Spec
+	Required bool
+}
+
+// DNS is the dns section. Name is "" without one. Once expanded it is in lower case, with no final dot.
+type DNS struct {
+	ZoneID, Name string
+	TTL          time.Duration
 }
 
 // Lifecycle is the lifecycle section.
@@ -89,7 +134,10 @@ func Parse(name string, source io.Reader) (*Config, error) {
 	}
 	c := &Config{
 		NodeIDTag: "node_id", Timeout: 30 * time.Minute, MaxHopLimit: 1,
-		Hooks:     Hooks{ConfigureTimeout: 30 * time.Minute, HealthTimeout: 30 * time.Minute, DrainTimeout: 90 * time.Second},
+		Hooks:     Hooks{ConfigureTimeout: 30 * time.Minute, HealthTimeout: 30 * time.Minute, DrainTimeout: 90 * time.Second, PrepareTimeout: 30 * time.Minute},
+		Health:    Health{Every: 10 * time.Second, Timeout: 10 * time.Second, Failures: 3},
+		Backup:    Backup{Timeout: 2 * time.Minute},
+		DNS:       DNS{TTL: 10 * time.Second},
 		Lifecycle: Lifecycle{Heartbeat: 20 * time.Second},
 		path:      name, lines: map[string]int{},
 	}
@@ -102,7 +150,20 @@ func Parse(name string, source io.Reader) (*Config, error) {
 	return c, nil
 }
 
+// Warnings lists what is allowed but probably a mistake, each with its line and key.
+func (c *Config) Warnings() []string {
+	var warnings []string
+	if c.Backup.Keep > 0 && c.Backup.Every == 0 {
+		warnings = append(warnings, c.locate("backup.keep")+": it counts scheduled sets only, and there is no backup.every")
+	}
+	return warnings
+}
+
 func (c *Config) errorAt(key, format string, args ...any) error {
+	return problem.Invalid("%s: %s", c.locate(key), fmt.Sprintf(format, args...))
+}
+
+func (c *Config) locate(key string) string {
 	line := 1
 	for at := key; at != ""; at = at[:max(0, strings.LastIndexAny(at, ".["))] {
 		if found, ok := c.lines[at]; ok {
@@ -110,5 +171,5 @@ func (c *Config) errorAt(key, format string, args ...any) error {
 			break
 		}
 	}
-	return fmt.Errorf("%w: %s, line %d: %s: %s", ErrInvalid, c.path, line, cmp.Or(key, "the top level"), fmt.Sprintf(format, args...))
+	return fmt.Sprintf("%s, line %d: %s", c.path, line, cmp.Or(key, "the top level"))
 }

@@ -44,7 +44,14 @@ files:
   - {path: /b, content_base64: aGk=}
   - {path: /c, source: s3://bucket/key}
   - {path: /d, content: ""}
-hooks: {script: /h.sh, sha256: "", env: {A: 0x10}, configure_timeout: 2m, health_timeout: 3m, drain_timeout: 4m}
+  - {path: /e, source: "ssm:///a/b"}
+  - {mode: 0640, path: /f, source: "secretsmanager://a/b"}
+hooks: {script: /h.sh, sha256: "", env: {A: 0x10}, configure_timeout: 2m, health_timeout: 3m, drain_timeout: 4m,
+  prepare: "a {node_id}\r\nb", prepare_timeout: 5m}
+health: {check: true, every: 1s, timeout: 2s, failures: 4, publish: true, metrics_file: /m/n.prom}
+backup: {every: 6h, keep: 28, before: b, after: a, timeout: 7s}
+instance_store: {mount: /scratch, filesystem: ext4, options: [noatime], required: false}
+dns: {zone_id: /hostedzone/Z1, name: "pg-{node_id}.example.internal", ttl: 1m}
 lifecycle: {launch_hook: l, terminate_hook: t, group: g, heartbeat: 5s, on_failure: abandon}
 `)
 	first := volumes.Spec{
@@ -60,9 +67,14 @@ lifecycle: {launch_hook: l, terminate_hook: t, group: g, heartbeat: 5s, on_failu
 		Files: []File{
 			{Path: "/a", Content: "1.10", Owner: volumes.Owner{User: "kafka"}, Mode: 0o600}, {Path: "/b", Content: "hi", Mode: 0o644},
 			{Path: "/c", Source: "s3://bucket/key", Mode: 0o644}, {Path: "/d", Mode: 0o644},
+			{Path: "/e", Source: "ssm:///a/b", Mode: 0o600}, {Path: "/f", Source: "secretsmanager://a/b", Mode: 0o640},
 		},
-		Hooks:     Hooks{Script: "/h.sh", Env: map[string]string{"A": "0x10"}, ConfigureTimeout: 2 * time.Minute, HealthTimeout: 3 * time.Minute, DrainTimeout: 4 * time.Minute},
-		Lifecycle: Lifecycle{LaunchHook: "l", TerminateHook: "t", Group: "g", Heartbeat: 5 * time.Second, Abandon: true},
+		Hooks:         Hooks{Script: "/h.sh", Env: map[string]string{"A": "0x10"}, ConfigureTimeout: 2 * time.Minute, HealthTimeout: 3 * time.Minute, DrainTimeout: 4 * time.Minute, Prepare: "a {node_id}\nb", PrepareTimeout: 5 * time.Minute},
+		Health:        Health{Check: "true", Every: time.Second, Timeout: 2 * time.Second, Failures: 4, Publish: true, MetricsFile: "/m/n.prom"},
+		Backup:        Backup{Enabled: true, Every: 6 * time.Hour, Keep: 28, Before: "b", After: "a", Timeout: 7 * time.Second},
+		InstanceStore: &InstanceStore{Spec: volumes.Spec{Name: "instance_store", Mount: "/scratch", Filesystem: "ext4", Options: []string{"noatime"}}},
+		DNS:           DNS{ZoneID: "Z1", Name: "pg-{node_id}.example.internal", TTL: time.Minute},
+		Lifecycle:     Lifecycle{LaunchHook: "l", TerminateHook: "t", Group: "g", Heartbeat: 5 * time.Second, Abandon: true},
 	}
 	if diff := cmp.Diff(want, got, exportedOnly); diff != "" {
 		t.Error(diff)
@@ -139,15 +151,15 @@ func TestErrorsGiveTheLineAndTheKey(t *testing.T) {
 		volume + "\n- device: /dev/xvdf":          `line 4: volumes\[1\].device: .*same slot`,
 		"files:\n- path: /a":                      `line 2: files\[0\]: .*exactly one`,
 		"files:\n- {path: /a, source: /b}":        `line 2: files\[0\].source`,
-		"hooks:\n  env: {A-B: secret}":            "line 2: hooks.env.A-B",
+		"hooks:\n  env: {A-B: hunter2}":            "line 2: hooks.env.A-B",
 		"hooks:\n  script: https://example/h.sh":  "line 2: hooks.script",
 		"volumes:\n" + tooMany.String():           "line 130: .*more than 128",
 		"# " + strings.Repeat("padding ", 1<<17):  "over 1 MiB",
-		"files: [{path: /a, content: [secret]}]":  `line 1: files\[0\].content`,
+		"files: [{path: /a, content: [hunter2]}]":  `line 1: files\[0\].content`,
 		"files: [{path: /a, content_base64: s!}]": `line 1: files\[0\].content_base64`,
 	} {
 		_, err := Parse("test", strings.NewReader(text))
-		if !errors.Is(err, ErrInvalid) || !regexp.MustCompile(want).MatchString(err.Error()) || strings.Contains(err.Error(), "secret") {
+		if !errors.Is(err, ErrInvalid) || !regexp.MustCompile(want).MatchString(err.Error()) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%.60q: the error is %v, want one like %q", text, err, want)
 		}
 	}

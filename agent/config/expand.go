@@ -79,6 +79,11 @@ func (c *Config) rewrite(change func(key, text string, isPath bool) string) *Con
 	out.Lifecycle.LaunchHook = change("lifecycle.launch_hook", c.Lifecycle.LaunchHook, false)
 	out.Lifecycle.TerminateHook = change("lifecycle.terminate_hook", c.Lifecycle.TerminateHook, false)
 	out.Lifecycle.Group = change("lifecycle.group", c.Lifecycle.Group, false)
+	out.DNS.Name = change("dns.name", c.DNS.Name, false)
+	if c.InstanceStore != nil {
+		out.InstanceStore = new(*c.InstanceStore)
+		out.InstanceStore.Mount = change("instance_store.mount", c.InstanceStore.Mount, true)
+	}
 	return &out
 }
 
@@ -109,9 +114,13 @@ func (c *Config) Expand(values Values) (*Config, error) {
 			if isPath && problem == nil && (strings.Trim(value, ".") == "" || strings.Contains(value, "/")) {
 				problem = c.errorAt(key, "{%s} is %q, which would move this path elsewhere; give it a value that is a plain name", name, value)
 			}
+			if key == "dns.name" && name == "node_id" && problem == nil && !labelPattern.MatchString(value) {
+				problem = c.errorAt(key, "{node_id} is %q, which is not one DNS label; use letters, digits and -", value)
+			}
 			return value
 		})
 	})
+	out.DNS.Name = strings.ToLower(strings.TrimSuffix(out.DNS.Name, "."))
 	if problem != nil {
 		return nil, problem
 	}

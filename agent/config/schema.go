@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -24,7 +25,7 @@ func (d *decoder) schema() reader {
 		"node_id":     d.text(&c.NodeID),
 		"timeout":     d.duration(&c.Timeout),
 		"imds": d.section(keys{
-			"max_hop_limit": d.hopLimit(&c.MaxHopLimit),
+			"max_hop_limit": d.number(&c.MaxHopLimit, 64),
 			"enforce":       d.boolean(&c.EnforceIMDS),
 		}),
 		"volumes": d.list(d.volume),
@@ -36,6 +37,23 @@ func (d *decoder) schema() reader {
 			"configure_timeout": d.duration(&c.Hooks.ConfigureTimeout),
 			"health_timeout":    d.duration(&c.Hooks.HealthTimeout),
 			"drain_timeout":     d.duration(&c.Hooks.DrainTimeout),
+			"prepare":           d.command(&c.Hooks.Prepare),
+			"prepare_timeout":   d.duration(&c.Hooks.PrepareTimeout),
+		}),
+		"health": d.section(keys{
+			"check":        d.command(&c.Health.Check),
+			"every":        d.duration(&c.Health.Every),
+			"timeout":      d.duration(&c.Health.Timeout),
+			"failures":     d.number(&c.Health.Failures, maxCount),
+			"publish":      d.boolean(&c.Health.Publish),
+			"metrics_file": d.text(&c.Health.MetricsFile),
+		}),
+		"backup":         d.backup,
+		"instance_store": d.instanceStore,
+		"dns": d.section(keys{
+			"zone_id": d.text(&c.DNS.ZoneID),
+			"name":    d.text(&c.DNS.Name),
+			"ttl":     d.duration(&c.DNS.TTL),
 		}),
 		"lifecycle": d.section(keys{
 			"launch_hook":    d.text(&c.Lifecycle.LaunchHook),
@@ -52,27 +70,52 @@ func (d *decoder) volume(key string, node *yaml.Node) error {
 		return d.config.errorAt(key, "there are more than %d volumes, which is the most that EC2 attaches", maxVolumes)
 	}
 	v := volumes.Spec{Filesystem: "xfs", Fstab: true}
-	err := d.section(keys{
-		"name":         d.text(&v.Name),
-		"device":       d.text(&v.Device),
-		"id":           d.text(&v.ID),
-		"tags":         d.textMap(&v.Tags),
-		"mount":        d.text(&v.Mount),
-		"filesystem":   d.choice(func(s string) { v.Filesystem = s }, "xfs", "ext4"),
-		"format":       d.choice(func(s string) { v.NeverFormat = s == "never" }, "if-blank", "never"),
-		"mkfs_options": d.textList(&v.MkfsOptions),
-		"options":      d.textList(&v.Options),
-		"owner":        d.owner(&v.Owner),
-		"mode":         d.mode(func(mode uint32) { v.Mode = &mode }),
-		"fstab":        d.boolean(&v.Fstab),
-		"adopt":        d.boolean(&v.Adopt),
-	})(key, node)
+	err := d.section(d.withFilesystemKeys(&v, keys{
+		"name":   d.text(&v.Name),
+		"device": d.text(&v.Device),
+		"id":     d.text(&v.ID),
+		"tags":   d.textMap(&v.Tags),
+		"format": d.choice(func(s string) { v.NeverFormat = s == "never" }, "if-blank", "never"),
+		"fstab":  d.boolean(&v.Fstab),
+		"adopt":  d.boolean(&v.Adopt),
+	}))(key, node)
 	d.config.Volumes = append(d.config.Volumes, v)
 	return err
 }
 
+// withFilesystemKeys adds the keys that a volume and the instance store share.
+func (d *decoder) withFilesystemKeys(v *volumes.Spec, own keys) keys {
+	maps.Copy(own, keys{
+		"mount":        d.text(&v.Mount),
+		"filesystem":   d.choice(func(s string) { v.Filesystem = s }, "xfs", "ext4"),
+		"mkfs_options": d.textList(&v.MkfsOptions),
+		"options":      d.textList(&v.Options),
+		"owner":        d.owner(&v.Owner),
+		"mode":         d.mode(func(mode uint32) { v.Mode = &mode }),
+	})
+	return own
+}
+
+func (d *decoder) instanceStore(key string, node *yaml.Node) error {
+	s := &InstanceStore{volumes.Spec{Name: "instance_store", Filesystem: "xfs"}, true}
+	d.config.InstanceStore = s
+	return d.section(d.withFilesystemKeys(&s.Spec, keys{"required": d.boolean(&s.Required)}))(key, node)
+}
+
+func (d *decoder) backup(key string, node *yaml.Node) error {
+	b := &d.config.Backup
+	b.Enabled = true
+	return d.section(keys{
+		"every":   d.duration(&b.Every),
+		"keep":    d.number(&b.Keep, maxCount),
+		"before":  d.command(&b.Before),
+		"after":   d.command(&b.After),
+		"timeout": d.duration(&b.Timeout),
+	})(key, node)
+}
+
 func (d *decoder) file(key string, node *yaml.Node) error {
-	f, contents := File{Mode: 0o644}, 0
+	f, contents, modeGiven := File{Mode: 0o644}, 0, false
 	content := func(read reader) reader {
 		return func(key string, node *yaml.Node) error {
 			contents++
@@ -94,10 +137,13 @@ func (d *decoder) file(key string, node *yaml.Node) error {
 			return nil
 		})),
 		"owner": d.owner(&f.Owner),
-		"mode":  d.mode(func(mode uint32) { f.Mode = mode }),
+		"mode":  d.mode(func(mode uint32) { f.Mode, modeGiven = mode, true }),
 	})(key, node)
 	if err == nil && contents != 1 {
 		err = d.config.errorAt(key, "give exactly one of content, content_base64 and source")
+	}
+	if f.Secret() && !modeGiven {
+		f.Mode = 0o600
 	}
 	d.config.Files = append(d.config.Files, f)
 	return err
@@ -153,10 +199,23 @@ func (d *decoder) duration(into *time.Duration) reader {
 	})
 }
 
-func (d *decoder) hopLimit(into *int) reader {
+// command reads bash text. A template that reads it from a file may pass on that file's BOM and CRLF.
+func (d *decoder) command(into *string) reader {
+	return d.setting(func(s string) error {
+		if strings.Contains(s, "\x00") {
+			return errors.New("a command cannot hold a NUL")
+		}
+		if s = strings.TrimPrefix(s, "\uFEFF"); strings.TrimSpace(s) != "" {
+			*into = strings.ReplaceAll(s, "\r\n", "\n")
+		}
+		return nil
+	})
+}
+
+func (d *decoder) number(into *int, most int) reader {
 	return d.setting(func(s string) (err error) {
-		if *into, err = strconv.Atoi(s); err != nil || *into < 1 || *into > 64 {
-			return fmt.Errorf("%q is not a whole number from 1 to 64", s)
+		if *into, err = strconv.Atoi(s); err != nil || *into < 1 || *into > most {
+			return fmt.Errorf("%q is not a whole number from 1 to %d", s, most)
 		}
 		return nil
 	})
