@@ -1,6 +1,7 @@
 package hooks
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -103,7 +104,9 @@ func (s *session) signal(signal syscall.Signal) {
 	}
 }
 
-func (r Runner) recordPath() string { return filepath.Join(r.RunDir, "hook.json") }
+func (r Runner) recordPath() string {
+	return filepath.Join(r.RunDir, cmp.Or(r.command, "hook")+".json")
+}
 
 func (s *Shell) record() error {
 	data, err := json.Marshal(s.session)

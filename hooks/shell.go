@@ -34,6 +34,8 @@ type Runner struct {
 	CopyPath string
 	LogPath  string
 	Log      *zap.SugaredLogger
+
+	command string
 }
 
 // Shell is one bash that has sourced the script.
