@@ -28,6 +28,7 @@ type stage struct {
 }
 
 // verbs are the scripts' commands. Whatever they run, runs on the instance.
+// The test file of a feature may add its own, from an init function.
 var verbs = map[string]func(s *stage, args []string){
 	// nodeagent ARGS, sh SCRIPT and exits CODE ARGS run to the end, for stdout and stderr to check.
 	"nodeagent": func(s *stage, args []string) { s.finish(0, s.start(append([]string{"nodeagent"}, args...)...)) },

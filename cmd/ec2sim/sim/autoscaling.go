@@ -1,58 +1,28 @@
 package sim
 
 import (
-	"cmp"
-	"slices"
 	"strconv"
 	"strings"
 )
 
 const templatePrefix = "lt-"
 
-// Group is an Auto Scaling group of one. Its hooks never expire.
-type Group struct {
-	Name, IP                  string
-	Tags                      map[string]string
-	Policy                    *Policy
-	LaunchHook, TerminateHook string
-	// DefaultResult and HeartbeatTimeout, in seconds, are only reported: ABANDON and 300 by default.
-	DefaultResult    string
-	HeartbeatTimeout int
-	// Version is the launch template's: a number, $Default, or by default $Latest.
-	Version                       string
-	LatestVersion, DefaultVersion int
-	// Suspended processes, such as "Launch", are only reported.
-	Suspended []string
-	// Boot, if set, is handed a new instance whenever the last one has gone.
-	Boot func(*Instance)
+var autoScalingActions = map[string]action{
+	"CompleteLifecycleAction":             {(*Cloud).completeLifecycleAction, (*Cloud).namedGroup},
+	"RecordLifecycleActionHeartbeat":      {(*Cloud).recordHeartbeat, (*Cloud).namedGroup},
+	"TerminateInstanceInAutoScalingGroup": {perform: (*Cloud).terminateInGroup},
+	"DescribeAutoScalingInstances":        {perform: (*Cloud).describeMembers},
+	"DescribeAutoScalingGroups":           {perform: (*Cloud).describeGroups},
+	"DescribeLifecycleHooks":              {perform: (*Cloud).describeHooks},
 }
 
-// AddGroup fills in what g leaves out. It launches nothing.
-func (c *Cloud) AddGroup(g *Group) *Group {
-	g.DefaultResult, g.HeartbeatTimeout = cmp.Or(g.DefaultResult, "ABANDON"), cmp.Or(g.HeartbeatTimeout, 300)
-	g.Version, g.LatestVersion, g.DefaultVersion = cmp.Or(g.Version, "$Latest"), cmp.Or(g.LatestVersion, 1), cmp.Or(g.DefaultVersion, 1)
-	c.With(func() { c.groups[g.Name] = g })
-	return g
-}
-
-func (g *Group) resolveVersion() int {
-	if number, err := strconv.Atoi(g.Version); err == nil {
-		return number
+func (c *Cloud) namedGroup(r request) []resource {
+	name := r.form.Get("AutoScalingGroupName")
+	group := resource{arn: arn("autoscaling", "autoScalingGroup:1:autoScalingGroupName/"+name)}
+	if g := c.groups[name]; g != nil {
+		group.tags = g.Tags
 	}
-	if g.Version == "$Latest" {
-		return g.LatestVersion
-	}
-	return g.DefaultVersion
-}
-
-// Members returns a group's instances that are not yet terminated, oldest first.
-func (c *Cloud) Members(g *Group) (members []*Instance) {
-	c.With(func() { members = c.members(g) })
-	return members
-}
-
-func (c *Cloud) members(g *Group) []*Instance {
-	return slices.DeleteFunc(slices.Clone(c.instances), func(i *Instance) bool { return i.Group != g || i.State == "Terminated" })
+	return []resource{group}
 }
 
 // waiting returns the instance whose active lifecycle action a request names.

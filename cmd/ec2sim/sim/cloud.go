@@ -3,9 +3,7 @@
 package sim
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"sync"
 	"time"
 )
@@ -30,7 +28,7 @@ type Cloud struct {
 	Down bool
 	// Throttled applies EC2's token buckets.
 	Throttled bool
-	// TinyPages lists volumes one a page, after an empty first page.
+	// TinyPages lists one item a page, after an empty first page.
 	TinyPages bool
 	// Faults are met by the next calls of an action, such as "AttachVolume", one each.
 	Faults map[string][]Fault
@@ -45,6 +43,7 @@ type Cloud struct {
 	instances []*Instance
 	groups    map[string]*Group
 	buckets   map[string]*bucket
+	snapshots snapshotStore
 	lastID    int
 }
 
@@ -89,6 +88,7 @@ func (c *Cloud) Close() {
 	for _, v := range volumes {
 		v.Image.Close()
 	}
+	c.With(c.snapshots.close)
 }
 
 func (c *Cloud) newID(kind string) string {
@@ -106,14 +106,12 @@ type Host interface {
 
 // Instance is one EC2 instance. Its zero values are those of a well set up node.
 type Instance struct {
-	ID, IP string
-	Tags   map[string]string
-	Group  *Group
-	// State is the lifecycle state, and Target the one that the metadata service gives.
-	State, Target string
-	// Verdicts are the lifecycle results that Auto Scaling has accepted.
-	Verdicts []string
-	Spot     bool
+	Membership `yaml:",inline"`
+
+	ID, IP, Zone string
+	Launched     time.Time
+	Tags         map[string]string
+	Spot         bool
 	// Policy is the role's. With none, everything is allowed.
 	Policy *Policy
 
@@ -131,24 +129,12 @@ type Instance struct {
 	// Host is nil for an instance that only holds volumes.
 	Host Host
 
-	templateVersion int
-	ended           sync.Once
+	ended sync.Once
 }
 
-// Launch adds an instance to a group, or with nil to none. It runs nothing until it is given a Host.
-func (c *Cloud) Launch(g *Group) *Instance {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	instance := &Instance{ID: c.newID("i"), IP: "10.0.0.10", Tags: map[string]string{}, Group: g, HopLimit: 1}
-	if g != nil {
-		maps.Copy(instance.Tags, g.Tags)
-		instance.Tags["aws:autoscaling:groupName"] = g.Name
-		instance.IP, instance.Policy, instance.templateVersion = cmp.Or(g.IP, instance.IP), g.Policy, g.resolveVersion()
-		instance.State, instance.Target = "InService", "InService"
-		if g.LaunchHook != "" {
-			instance.State = "Pending:Wait"
-		}
-	}
+// newInstance needs the lock held.
+func (c *Cloud) newInstance() *Instance {
+	instance := &Instance{ID: c.newID("i"), IP: "10.0.0.10", Zone: Zone, Tags: map[string]string{}, HopLimit: 1, Launched: time.Now()}
 	c.instances = append(c.instances, instance)
 	return instance
 }
@@ -168,9 +154,7 @@ func (c *Cloud) Terminate(instance *Instance) {
 					v.record(attachment{})
 				}
 			}
-			if g := instance.Group; g != nil && g.Boot != nil && c.groups[g.Name] == g {
-				go func() { g.Boot(c.Launch(g)) }()
-			}
+			c.replace(instance)
 		})
 	})
 }

@@ -1,12 +1,25 @@
 package sim
 
 import (
-	"fmt"
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 )
+
+var ec2Actions = map[string]action{
+	"DescribeVolumes":         {perform: (*Cloud).describeVolumes},
+	"AttachVolume":            {(*Cloud).attachVolume, (*Cloud).volumeAndInstance},
+	"DetachVolume":            {(*Cloud).detachVolume, (*Cloud).volumeAndInstance},
+	"DescribeTags":            {perform: (*Cloud).describeTags},
+	"DescribeInstances":       {perform: (*Cloud).describeInstances},
+	"DescribeLaunchTemplates": {perform: (*Cloud).describeLaunchTemplates},
+}
+
+func (c *Cloud) volumeAndInstance(r request) []resource {
+	return []resource{c.volumeResource(r.form.Get("VolumeId")), c.instanceResource(cmp.Or(r.form.Get("InstanceId"), r.caller.ID))}
+}
 
 type tagXML struct {
 	Key   string `xml:"key"`
@@ -14,11 +27,12 @@ type tagXML struct {
 }
 
 type attachmentXML struct {
-	VolumeID            string `xml:"volumeId"`
-	InstanceID          string `xml:"instanceId"`
-	Device              string `xml:"device"`
-	Status              string `xml:"status"`
-	DeleteOnTermination bool   `xml:"deleteOnTermination"`
+	VolumeID            string    `xml:"volumeId"`
+	InstanceID          string    `xml:"instanceId"`
+	Device              string    `xml:"device"`
+	Status              string    `xml:"status"`
+	AttachTime          time.Time `xml:"attachTime"`
+	DeleteOnTermination bool      `xml:"deleteOnTermination"`
 }
 
 type volumeXML struct {
@@ -27,6 +41,11 @@ type volumeXML struct {
 	Snapshot    string          `xml:"snapshotId"`
 	Zone        string          `xml:"availabilityZone"`
 	Status      string          `xml:"status"`
+	Created     time.Time       `xml:"createTime"`
+	Type        string          `xml:"volumeType"`
+	IOPS        int             `xml:"iops,omitempty"`
+	Throughput  int             `xml:"throughput,omitempty"`
+	KMSKey      string          `xml:"kmsKeyId,omitempty"`
 	Encrypted   bool            `xml:"encrypted"`
 	MultiAttach bool            `xml:"multiAttachEnabled"`
 	Attachments []attachmentXML `xml:"attachmentSet>item"`
@@ -41,15 +60,25 @@ func tagsXML(tags map[string]string) (all []tagXML) {
 }
 
 func (v *Volume) attachmentXML(a attachment) attachmentXML {
-	return attachmentXML{v.ID, a.holder.ID, a.device, a.state, v.DeleteOnTermination}
+	return attachmentXML{v.ID, a.holder.ID, a.device, a.state, a.since.UTC(), v.DeleteOnTermination}
 }
 
 func (v *Volume) xml(a attachment) volumeXML {
-	described := volumeXML{v.ID, max(1, v.Size>>30), v.Snapshot, v.Zone, "available", v.Encrypted, v.MultiAttach, nil, tagsXML(v.Tags)}
+	described := volumeXML{
+		ID: v.ID, Size: max(1, v.Size>>30), Snapshot: v.Snapshot, Zone: v.Zone, Status: v.status(a), Created: v.Created.UTC(),
+		Type: v.Type, IOPS: v.IOPS, Throughput: v.Throughput, KMSKey: v.KMSKey, Encrypted: v.Encrypted, MultiAttach: v.MultiAttach, Tags: tagsXML(v.Tags),
+	}
 	if a.holder != nil {
-		described.Status, described.Attachments = "in-use", []attachmentXML{v.attachmentXML(a)}
+		described.Attachments = []attachmentXML{v.attachmentXML(a)}
 	}
 	return described
+}
+
+func (v *Volume) status(a attachment) string {
+	if a.holder != nil {
+		return cmp.Or(v.State, "in-use")
+	}
+	return cmp.Or(v.State, "available")
 }
 
 func (c *Cloud) volume(id string) *Volume {
@@ -72,7 +101,7 @@ func (c *Cloud) describeVolumes(r request) (any, *Fault) {
 	}
 	for _, v := range c.volumes {
 		a := v.attachmentAt(time.Now().Add(-c.Staleness))
-		passes, failure := r.passesFilters(v, a)
+		passes, failure := r.passesFilters(v.Tags, v.filterValues(a))
 		if failure != nil {
 			return nil, failure
 		}
@@ -80,38 +109,21 @@ func (c *Cloud) describeVolumes(r request) (any, *Fault) {
 			page.Volumes = append(page.Volumes, v.xml(a))
 		}
 	}
-	if c.TinyPages {
-		n, _ := strconv.Atoi(r.form.Get("NextToken")) // none means the first page
-		if n < len(page.Volumes) {
-			page.NextToken = strconv.Itoa(n + 1)
-		}
-		page.Volumes = page.Volumes[max(0, min(n, len(page.Volumes))-1):min(n, len(page.Volumes))]
-	}
+	page.Volumes, page.NextToken = paginate(c, r, page.Volumes)
 	return page, nil
 }
 
-func (r request) passesFilters(v *Volume, a attachment) (bool, *Fault) {
-	for i := 1; r.form.Has(fmt.Sprintf("Filter.%d.Name", i)); i++ {
-		value, has := "", true
-		switch name := r.form.Get(fmt.Sprintf("Filter.%d.Name", i)); {
-		case strings.HasPrefix(name, "tag:"):
-			value, has = v.Tags[strings.TrimPrefix(name, "tag:")]
-		case name == "volume-id":
-			value = v.ID
-		case name == "availability-zone":
-			value = v.Zone
-		case name == "attachment.instance-id":
-			if has = a.holder != nil; has {
-				value = a.holder.ID
-			}
-		default:
-			return false, fault("InvalidParameterValue", "ec2sim does not simulate the filter '%s'.", name)
-		}
-		if !has || !matches(filterEscape, r.list(fmt.Sprintf("Filter.%d.Value", i)), value) {
-			return false, nil
-		}
+// filterValues gives what each of DescribeVolumes' filters compares.
+func (v *Volume) filterValues(a attachment) map[string][]string {
+	values := map[string][]string{
+		"volume-id": {v.ID}, "availability-zone": {v.Zone}, "status": {v.status(a)}, "snapshot-id": {v.Snapshot},
+		"volume-type": {v.Type}, "encrypted": {strconv.FormatBool(v.Encrypted)}, "multi-attach-enabled": {strconv.FormatBool(v.MultiAttach)},
+		"attachment.instance-id": nil, "attachment.device": nil, "attachment.status": nil,
 	}
-	return true, nil
+	if a.holder != nil {
+		values["attachment.instance-id"], values["attachment.device"], values["attachment.status"] = []string{a.holder.ID}, []string{a.device}, []string{a.state}
+	}
+	return values
 }
 
 // slot is what EC2 compares of a device name: /dev/sdf and xvdf are both "f".
@@ -124,7 +136,9 @@ func (c *Cloud) attachVolume(r request) (any, *Fault) {
 		return nil, fault("InvalidVolume.NotFound", "The volume does not exist.")
 	case instance == nil || instance.State == "Terminated":
 		return nil, fault("InvalidInstanceID.NotFound", "The instance does not exist.")
-	case v.Zone != Zone:
+	case v.State != "":
+		return nil, fault("IncorrectState", "%s is not 'available'.", v.ID)
+	case v.Zone != instance.Zone:
 		return nil, fault("InvalidVolume.ZoneMismatch", "The volume '%s' is not in the same availability zone as the instance.", v.ID)
 	case v.attachment().holder != nil:
 		return nil, fault("VolumeInUse", "%s is already attached to an instance", v.ID)

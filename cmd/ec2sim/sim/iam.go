@@ -21,27 +21,38 @@ func Allow(actions ...string) *Policy {
 	return &Policy{[]Statement{{Action: actions, Resource: []string{"*"}}}}
 }
 
+// A resource is one thing that IAM checks a call against.
 type resource struct {
 	arn  string
 	tags map[string]string
+	// requestTags are those that the call puts on it. For a call that creates it, they need ec2:CreateTags too.
+	requestTags map[string]string
+	// keys are any other condition keys, such as ec2:ParentVolume.
+	keys map[string][]string
 }
 
-// resources lists what IAM checks a call against.
-func (c *Cloud) resources(r request) []resource {
-	const scope = Region + ":" + account + ":"
-	switch r.action {
-	case "AttachVolume", "DetachVolume":
-		volume := resource{arn: "arn:aws:ec2:" + scope + "volume/" + r.form.Get("VolumeId")}
-		if v := c.volume(r.form.Get("VolumeId")); v != nil {
-			volume.tags = v.Tags
-		}
-		return []resource{volume, {"arn:aws:ec2:" + scope + "instance/" + r.caller.ID, r.caller.Tags}}
-	case "CompleteLifecycleAction", "RecordLifecycleActionHeartbeat":
-		return []resource{{arn: "arn:aws:autoscaling:" + scope + "autoScalingGroup:1:autoScalingGroupName/" + r.form.Get("AutoScalingGroupName")}}
-	case "GetObject":
-		return []resource{{arn: "arn:aws:s3:::" + r.object}}
+func arn(service, name string) string {
+	return "arn:aws:" + service + ":" + Region + ":" + account + ":" + name
+}
+
+func (c *Cloud) volumeResource(id string) resource {
+	volume := resource{arn: arn("ec2", "volume/"+id)}
+	if v := c.volume(id); v != nil {
+		volume.tags = v.Tags
 	}
-	return []resource{{arn: "*"}}
+	return volume
+}
+
+func (c *Cloud) instanceResource(id string) resource {
+	instance := resource{arn: arn("ec2", "instance/"+id), keys: map[string][]string{"ec2:InstanceId": {id}}}
+	if i := c.instance(id); i != nil {
+		instance.tags = i.Tags
+	}
+	return instance
+}
+
+func (c *Cloud) snapshotResource(id string) resource {
+	return resource{arn: "arn:aws:ec2:" + Region + "::snapshot/" + id, tags: c.snapshotTags(id)}
 }
 
 func (p *Policy) allows(action string, resources []resource) bool {

@@ -64,7 +64,7 @@ func (c *Cloud) Boot(instance *Instance, options MachineOptions) (*Machine, erro
 		return nil, err
 	}
 	if m.Root == nil {
-		m.Root = &Volume{Size: 4 << 30, DeleteOnTermination: true}
+		m.Root = &Volume{Zone: instance.Zone, Size: 4 << 30, DeleteOnTermination: true}
 		if err := c.AddVolume(m.Root); err != nil {
 			return nil, err
 		}

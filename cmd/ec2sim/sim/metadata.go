@@ -41,11 +41,11 @@ func (c *Cloud) serveMetadata(w http.ResponseWriter, r *http.Request, instance *
 func (i *Instance) metadata() map[string]string {
 	items := map[string]string{
 		"dynamic/instance-identity/document": fmt.Sprintf(`{"instanceId":%q,"region":%q,"availabilityZone":%q,"privateIp":%q,"accountId":%q}`,
-			i.ID, Region, Zone, i.IP, account),
+			i.ID, Region, i.Zone, i.IP, account),
 		"meta-data/instance-id":                 i.ID,
 		"meta-data/local-ipv4":                  i.IP,
 		"meta-data/placement/region":            Region,
-		"meta-data/placement/availability-zone": Zone,
+		"meta-data/placement/availability-zone": i.Zone,
 	}
 	if !i.NoCredentials {
 		items["meta-data/iam/security-credentials"] = "node"

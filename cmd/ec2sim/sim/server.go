@@ -35,12 +35,23 @@ type request struct {
 	authorization string
 }
 
-// list returns the values of prefix.1, prefix.2 and so on.
-func (r request) list(prefix string) (values []string) {
-	for i := 1; r.form.Has(fmt.Sprint(prefix, ".", i)); i++ {
-		values = append(values, r.form.Get(fmt.Sprint(prefix, ".", i)))
+// An action is one API call. Both functions run with the lock held.
+type action struct {
+	perform func(*Cloud, request) (any, *Fault)
+	// resources lists what IAM checks the call against. Without it, that is "*".
+	resources func(*Cloud, request) []resource
+}
+
+// actionTables has the table of each file that answers calls.
+var actionTables = []map[string]action{ec2Actions, snapshotActions, autoScalingActions, s3Actions}
+
+func findAction(name string) (action, bool) {
+	for _, table := range actionTables {
+		if a, ok := table[name]; ok {
+			return a, true
+		}
 	}
-	return values
+	return action{}, false
 }
 
 // Handler serves the metadata service, EC2, Auto Scaling and S3, as one instance sees them.
@@ -90,7 +101,15 @@ func (c *Cloud) serveAPI(w http.ResponseWriter, r request) {
 }
 
 func (c *Cloud) answer(r request) (any, *Fault) {
-	if failure := c.admit(r); failure != nil {
+	a, known := findAction(r.action)
+	if !known {
+		return nil, fault("InvalidAction", "ec2sim does not simulate %s.", r.action)
+	}
+	resources := []resource{{arn: "*"}}
+	if a.resources != nil {
+		resources = a.resources(c, r)
+	}
+	if failure := c.admit(r, resources); failure != nil {
 		return nil, failure
 	}
 	var planned *Fault
@@ -99,11 +118,11 @@ func (c *Cloud) answer(r request) (any, *Fault) {
 			return nil, planned
 		}
 	}
-	result, failure := c.perform(r)
+	result, failure := a.perform(c, r)
 	return result, cmp.Or(planned, failure)
 }
 
-func (c *Cloud) admit(r request) *Fault {
+func (c *Cloud) admit(r request, resources []resource) *Fault {
 	operator := strings.Contains(r.authorization, OperatorKey)
 	switch {
 	case c.Down:
@@ -112,7 +131,7 @@ func (c *Cloud) admit(r request) *Fault {
 		return fault("RequestExpired", "Request has expired.")
 	case c.Throttled && r.service == "ec2" && !c.takeToken(r.action):
 		return &Fault{Code: "RequestLimitExceeded", Message: "Request limit exceeded.", Status: http.StatusServiceUnavailable}
-	case !operator && !r.caller.Policy.allows(r.service+":"+r.action, c.resources(r)):
+	case !operator && !r.caller.Policy.allows(r.service+":"+r.action, resources):
 		code := "AccessDenied"
 		if r.service == "ec2" {
 			code = "UnauthorizedOperation"
@@ -124,26 +143,10 @@ func (c *Cloud) admit(r request) *Fault {
 	return nil
 }
 
-func (c *Cloud) perform(r request) (any, *Fault) {
-	actions := map[string]func(request) (any, *Fault){
-		"DescribeVolumes":                     c.describeVolumes,
-		"AttachVolume":                        c.attachVolume,
-		"DetachVolume":                        c.detachVolume,
-		"DescribeTags":                        c.describeTags,
-		"DescribeInstances":                   c.describeInstances,
-		"DescribeLaunchTemplates":             c.describeLaunchTemplates,
-		"CompleteLifecycleAction":             c.completeLifecycleAction,
-		"RecordLifecycleActionHeartbeat":      c.recordHeartbeat,
-		"DescribeAutoScalingInstances":        c.describeMembers,
-		"DescribeAutoScalingGroups":           c.describeGroups,
-		"DescribeLifecycleHooks":              c.describeHooks,
-		"TerminateInstanceInAutoScalingGroup": c.terminateInGroup,
-		"GetObject":                           c.getObject,
-	}
-	if action := actions[r.action]; action != nil {
-		return action(r)
-	}
-	return nil, fault("InvalidAction", "ec2sim does not simulate %s.", r.action)
+var s3Actions = map[string]action{"GetObject": {(*Cloud).getObject, (*Cloud).namedObject}}
+
+func (c *Cloud) namedObject(r request) []resource {
+	return []resource{{arn: "arn:aws:s3:::" + r.object}}
 }
 
 func (c *Cloud) getObject(r request) (any, *Fault) {

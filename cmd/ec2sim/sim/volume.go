@@ -2,8 +2,10 @@ package sim
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 )
 
@@ -12,8 +14,14 @@ type Volume struct {
 	ID, Zone string
 	Tags     map[string]string
 	// Size is in bytes, and 1 GiB by default.
-	Size                   int64
-	Snapshot               string
+	Size     int64
+	Snapshot string
+	// Type is gp3 by default.
+	Type, KMSKey     string
+	IOPS, Throughput int
+	Created          time.Time
+	// State, such as "creating", is reported in place of available or in-use, and stops any attach.
+	State                  string
 	Encrypted, MultiAttach bool
 	DeleteOnTermination    bool
 	// Sticks leaves an attach unfinished for ever. Bounces is how many attaches fall back to available.
@@ -34,15 +42,44 @@ type attachment struct {
 
 // AddVolume fills in what v leaves out, and gives it an image of zeros.
 func (c *Cloud) AddVolume(v *Volume) (err error) {
-	if v.Image, err = os.CreateTemp("", "ec2sim"); err != nil {
+	c.With(func() { err = c.addVolume(v) })
+	return err
+}
+
+func (c *Cloud) addVolume(v *Volume) (err error) {
+	v.Zone, v.Size, v.Type = cmp.Or(v.Zone, Zone), cmp.Or(v.Size, 1<<30), cmp.Or(v.Type, "gp3")
+	if v.Image, err = newImage(v.Size); err != nil {
 		return err
 	}
-	if err := os.Remove(v.Image.Name()); err != nil {
-		return err
+	if v.Tags == nil {
+		v.Tags = map[string]string{}
 	}
-	v.Zone, v.Size = cmp.Or(v.Zone, Zone), cmp.Or(v.Size, 1<<30)
-	c.With(func() { v.ID, c.volumes = cmp.Or(v.ID, c.newID("vol")), append(c.volumes, v) })
-	return v.Image.Truncate(v.Size)
+	v.ID, v.Created = cmp.Or(v.ID, c.newID("vol")), time.Now()
+	c.volumes = append(c.volumes, v)
+	return nil
+}
+
+// newImage returns a sparse file of zeros that has no name.
+func newImage(size int64) (*os.File, error) {
+	image, err := os.CreateTemp("", "ec2sim")
+	if err != nil {
+		return nil, err
+	}
+	return image, errors.Join(os.Remove(image.Name()), image.Truncate(size))
+}
+
+// RemoveVolume deletes a volume that no instance holds.
+func (c *Cloud) RemoveVolume(v *Volume) { c.With(func() { c.removeVolume(v) }) }
+
+func (c *Cloud) removeVolume(v *Volume) {
+	c.volumes = slices.DeleteFunc(slices.Clone(c.volumes), func(other *Volume) bool { return other == v })
+	v.Image.Close()
+}
+
+// Volumes returns every volume, root volumes too, oldest first.
+func (c *Cloud) Volumes() (volumes []*Volume) {
+	c.With(func() { volumes = slices.Clone(c.volumes) })
+	return volumes
 }
 
 // Path names the image to other programs, for as long as this process lives.

@@ -1,0 +1,96 @@
+package sim
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+)
+
+// Group is an Auto Scaling group of one. Its hooks never expire.
+type Group struct {
+	Name, IP string
+	// Zone is where it launches, and the constant Zone by default.
+	Zone                      string
+	Tags                      map[string]string
+	Policy                    *Policy
+	LaunchHook, TerminateHook string
+	// DefaultResult and HeartbeatTimeout, in seconds, are only reported: ABANDON and 300 by default.
+	DefaultResult    string
+	HeartbeatTimeout int
+	// Version is the launch template's: a number, $Default, or by default $Latest.
+	Version                       string
+	LatestVersion, DefaultVersion int
+	// Suspended processes, such as "Launch", are only reported.
+	Suspended []string
+	// Boot, if set, is handed a new instance whenever the last one has gone.
+	Boot func(*Instance)
+}
+
+// AddGroup fills in what g leaves out. It launches nothing.
+func (c *Cloud) AddGroup(g *Group) *Group {
+	g.DefaultResult, g.HeartbeatTimeout = cmp.Or(g.DefaultResult, "ABANDON"), cmp.Or(g.HeartbeatTimeout, 300)
+	g.Version, g.LatestVersion, g.DefaultVersion = cmp.Or(g.Version, "$Latest"), cmp.Or(g.LatestVersion, 1), cmp.Or(g.DefaultVersion, 1)
+	g.Zone = cmp.Or(g.Zone, Zone)
+	c.With(func() { c.groups[g.Name] = g })
+	return g
+}
+
+func (g *Group) resolveVersion() int {
+	if number, err := strconv.Atoi(g.Version); err == nil {
+		return number
+	}
+	if g.Version == "$Latest" {
+		return g.LatestVersion
+	}
+	return g.DefaultVersion
+}
+
+// Members returns a group's instances that are not yet terminated, oldest first.
+func (c *Cloud) Members(g *Group) (members []*Instance) {
+	c.With(func() { members = c.members(g) })
+	return members
+}
+
+func (c *Cloud) members(g *Group) []*Instance {
+	return slices.DeleteFunc(slices.Clone(c.instances), func(i *Instance) bool { return i.Group != g || i.State == "Terminated" })
+}
+
+// Membership is what Auto Scaling knows of an instance.
+type Membership struct {
+	Group *Group
+	// State is the lifecycle state, and Target the one that the metadata service gives.
+	State, Target string
+	// Verdicts are the lifecycle results that Auto Scaling has accepted.
+	Verdicts []string
+
+	templateVersion int
+}
+
+// Launch adds an instance to a group, or with nil to none. It runs nothing until it is given a Host.
+func (c *Cloud) Launch(g *Group) (instance *Instance) {
+	c.With(func() { instance = c.launch(g) })
+	return instance
+}
+
+func (c *Cloud) launch(g *Group) *Instance {
+	instance := c.newInstance()
+	if g == nil {
+		return instance
+	}
+	maps.Copy(instance.Tags, g.Tags)
+	instance.Tags["aws:autoscaling:groupName"] = g.Name
+	instance.IP, instance.Zone, instance.Policy = cmp.Or(g.IP, instance.IP), g.Zone, g.Policy
+	instance.Membership = Membership{Group: g, State: "InService", Target: "InService", templateVersion: g.resolveVersion()}
+	if g.LaunchHook != "" {
+		instance.State = "Pending:Wait"
+	}
+	return instance
+}
+
+// replace is called, with the lock held, when an instance has ended and its volumes are free.
+func (c *Cloud) replace(ended *Instance) {
+	if g := ended.Group; g != nil && g.Boot != nil && c.groups[g.Name] == g {
+		go func() { g.Boot(c.Launch(g)) }()
+	}
+}
