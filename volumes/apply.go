@@ -6,12 +6,12 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/google/renameio/v2"
 	"go.uber.org/zap"
 
+	"nodeagent/internal/safepath"
 	"nodeagent/volumes/internal/blockdev"
 	"nodeagent/volumes/internal/filesystem"
 	"nodeagent/volumes/internal/probe"
@@ -204,13 +204,15 @@ func (j *job) mount(ctx context.Context) error {
 	if err := j.retireStaleLine(ctx); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(point, 0o755); err != nil {
+	dir, err := safepath.OpenDir(j.Mount, true)
+	if err != nil {
 		return err
 	}
+	defer dir.Close()
 	if empty, err := filesystem.HoldsOnly(point, nil); err == nil && !empty {
 		j.log.Warnf("%s is not empty; the mount hides its files, and they stay where they are", point)
 	}
-	if err := filesystem.Seal(point); err != nil {
+	if err := filesystem.Seal(dir); err != nil {
 		j.log.Warnf("could not make the bare %s immutable, so a service could write there without its disk: %v", point, err)
 	}
 	defer j.Wait.Remind(ctx, "the mount of "+point)()

@@ -177,7 +177,7 @@ func (o *observation) readMounted(ctx context.Context, device blockdev.Device) e
 	}
 	o.top.size, _ = filesystem.Size(device.Path, o.point, o.content.Type) // not knowing only means not growing
 	if o.top.stamp == "" && tool.Exists("restorecon") {
-		if o.top.unlabelled, err = isEmpty(o.point, nil); err != nil {
+		if o.top.unlabelled, err = filesystem.IsEmpty(o.point, nil); err != nil {
 			return err
 		}
 	}

@@ -154,7 +154,7 @@ func (d *decision) planMount(v Spec, seen observation) error {
 	if verdict.blankBecause != "" {
 		d.kind = v.Filesystem
 		d.add(actionFormat, "%s as %s, because %s", d.device.Path, d.kind, verdict.blankBecause)
-	} else if filesystem.IsExt(d.kind) && !v.readOnly() {
+	} else if filesystem.IsExt(d.kind) && !v.ReadOnly() {
 		d.add(actionCheck, "%s with e2fsck -p", d.device.Path)
 	}
 	d.add(actionMount, "%s (%s) on %s", d.device.Path, d.kind, seen.point)
@@ -240,7 +240,7 @@ func fstabEntry(v Spec, seen observation, device blockdev.Device, kind string) f
 		}
 		entry.Source = "UUID=" + seen.content.UUID
 	}
-	if filesystem.IsExt(kind) && !v.readOnly() {
+	if filesystem.IsExt(kind) && !v.ReadOnly() {
 		entry.Pass = 2
 	}
 	return entry
@@ -249,8 +249,6 @@ func fstabEntry(v Spec, seen observation, device blockdev.Device, kind string) f
 func (v Spec) optionList() []string {
 	return strings.FieldsFunc(strings.Join(v.Options, ","), func(r rune) bool { return r == ',' })
 }
-
-func (v Spec) readOnly() bool { return slices.Contains(v.optionList(), "ro") }
 
 // mountOptions includes nouuid for XFS, so that a clone can be mounted beside its source.
 func (v Spec) mountOptions(kind string, extra ...string) string {

@@ -7,6 +7,7 @@ package volumes
 import (
 	"context"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -52,6 +53,22 @@ func (v Spec) Slot() string { return ebs.Slot(v.Device) }
 
 // Attachable reports whether nodeagent attaches the volume, rather than finding it attached.
 func (v Spec) Attachable() bool { return v.ID != "" || len(v.Tags) > 0 }
+
+// ReadOnly reports whether the config asks for a read-only mount. As for mount, the last of ro and rw counts.
+func (v Spec) ReadOnly() bool { return filesystem.Options(v.Options).ReadOnly() }
+
+// Tools maps each program that the volume needs to the package that has it.
+func (v Spec) Tools() map[string]string {
+	if v.Mount == "" {
+		return nil
+	}
+	tools := map[string]string{"blkid": "util-linux", "mount": "util-linux"}
+	maps.Copy(tools, filesystem.Tools(v.Filesystem))
+	if v.NeverFormat {
+		delete(tools, "mkfs."+v.Filesystem)
+	}
+	return tools
+}
 
 // Parents maps each volume's name to the names of the volumes that it is mounted below.
 func Parents(specs []Spec) map[string][]string {
@@ -100,6 +117,10 @@ type Manager struct {
 	// MayAttach is asked before each attempt to take a volume, and its error ends the attempt.
 	MayAttach func(context.Context) error
 	Wait      poll.Waiter
+	// Keep lists the paths of files that have an owner of their own, which the ownership walk leaves alone.
+	Keep []string
+	// ReadySince, if set and not zero, is when the node came to need only another instance to let go.
+	ReadySince func() time.Time
 
 	fstabLock sync.Mutex
 }

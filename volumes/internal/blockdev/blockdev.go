@@ -54,11 +54,7 @@ func BySerial() map[string]string {
 }
 
 func volumeID(name string) string {
-	// NVMe multipath lists each path as a hidden twin of the disk.
-	if !strings.HasPrefix(name, "nvme") || attribute(name, "hidden") == "1" {
-		return ""
-	}
-	digits, ok := strings.CutPrefix(attribute(name, "device/serial"), "vol")
+	digits, ok := strings.CutPrefix(Serial(name), "vol")
 	if !ok {
 		return ""
 	}
@@ -112,17 +108,15 @@ func Load(name, id string) (Disk, error) {
 }
 
 func load(dir, byID string) (Device, error) {
-	device := Device{Path: "/dev/" + filepath.Base(dir), Number: number(dir), ByID: byID}
-	sectors, err := strconv.ParseInt(attribute(dir, "size"), 10, 64)
-	if err != nil || sectors == 0 {
+	device := Device{Path: "/dev/" + filepath.Base(dir), Number: number(dir), Size: size(dir), ByID: byID}
+	if device.Size == 0 {
 		return Device{}, fmt.Errorf("the kernel gives no size for %s", device.Path)
 	}
-	device.Size = sectors * sectorSize
 	var node unix.Stat_t
 	if err := unix.Stat(device.Path, &node); err != nil {
 		return Device{}, &os.PathError{Op: "stat", Path: device.Path, Err: err}
 	}
-	if node.Mode&unix.S_IFMT != unix.S_IFBLK || node.Rdev != device.Number {
+	if node.Mode&unix.S_IFMT != unix.S_IFBLK || uint64(node.Rdev) != device.Number { //nolint:unconvert // narrower on macOS
 		return Device{}, fmt.Errorf("%s is not the device that sysfs lists under that name", device.Path)
 	}
 	return device, nil
@@ -132,6 +126,7 @@ func load(dir, byID string) (Device, error) {
 type Node struct {
 	Path   string
 	Number uint64
+	Size   int64
 }
 
 // Nodes is a disk, then its partitions.
@@ -149,7 +144,7 @@ func List(name string) (nodes Nodes) {
 	}
 	for _, dir := range dirs {
 		if n := number(dir); n != 0 {
-			nodes = append(nodes, Node{"/dev/" + filepath.Base(dir), n})
+			nodes = append(nodes, Node{"/dev/" + filepath.Base(dir), n, size(dir)})
 		}
 	}
 	return nodes
@@ -163,6 +158,11 @@ func (nodes Nodes) Path(number uint64) string {
 		}
 	}
 	return ""
+}
+
+func size(dir string) int64 {
+	sectors, _ := strconv.ParseInt(attribute(dir, "size"), 10, 64) // 0 for a disk that has gone
+	return sectors * sectorSize
 }
 
 func number(dir string) uint64 {

@@ -21,6 +21,14 @@ var ErrNeedsRepair = errors.New("the filesystem needs repair")
 // IsExt reports whether e2fsprogs handles a filesystem type.
 func IsExt(kind string) bool { return slices.Contains([]string{"ext2", "ext3", "ext4"}, kind) }
 
+// Tools maps the programs that make, check and grow a kind of filesystem to their package.
+func Tools(kind string) map[string]string {
+	if kind == "xfs" {
+		return map[string]string{"mkfs.xfs": "xfsprogs", "xfs_growfs": "xfsprogs"}
+	}
+	return map[string]string{"mkfs." + kind: "e2fsprogs", "e2fsck": "e2fsprogs", "resize2fs": "e2fsprogs"}
+}
+
 // Make writes a new xfs or ext4 filesystem. mkfs.xfs checks for a signature itself unless told to
 // overwrite. Discarding is skipped, since a blank volume has nothing to discard.
 func Make(ctx context.Context, device, kind, uuid string, options []string, overwrite bool) error {
@@ -86,6 +94,13 @@ func xfsSize(point string) (int64, error) {
 		return 0, &os.PathError{Op: "read XFS geometry of", Path: point, Err: errno}
 	}
 	return int64(geometry.dataBlocks) * int64(geometry.blockSize), nil
+}
+
+// CanGrow reports whether a filesystem of a known size leaves room on its device.
+func CanGrow(size, deviceSize int64) bool {
+	// This is more than mkfs leaves unused at the end of a disk, and less than EBS's least growth, 1 GiB.
+	const slack = 256 << 20
+	return size > 0 && deviceSize-size > slack
 }
 
 // Grow extends a mounted filesystem to fill its device.

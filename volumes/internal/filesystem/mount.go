@@ -3,7 +3,6 @@ package filesystem
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -11,56 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"nodeagent/volumes/tool"
 )
-
-// Mounted is one line of the kernel's mount table.
-type Mounted struct {
-	Point, Source, Type string
-	Device              uint64
-	// Whole is false for a bind mount of a subdirectory.
-	Whole    bool
-	ReadOnly bool
-}
-
-// Table is the mount table, in the order of mounting.
-type Table []Mounted
-
-// Mounts reads the mount table.
-func Mounts() (Table, error) {
-	infos, err := mountinfo.GetMounts(nil)
-	if err != nil {
-		return nil, fmt.Errorf("read the mount table: %w", err)
-	}
-	table := make(Table, len(infos))
-	for i, info := range infos {
-		table[i] = Mounted{
-			Point: info.Mountpoint, Source: info.Source, Type: info.FSType,
-			Device:   unix.Mkdev(uint32(info.Major), uint32(info.Minor)),
-			Whole:    info.Root == "/",
-			ReadOnly: strings.HasPrefix(info.Options, "ro") || strings.HasPrefix(info.VFSOptions, "ro"),
-		}
-		// btrfs reports a made-up device number.
-		var source unix.Stat_t
-		if info.FSType == "btrfs" && unix.Stat(info.Source, &source) == nil {
-			table[i].Device = source.Rdev
-		}
-	}
-	return table, nil
-}
-
-// At returns the topmost mount on a point, or nil.
-func (t Table) At(point string) *Mounted {
-	for i := len(t) - 1; i >= 0; i-- {
-		if t[i].Point == point {
-			return &t[i]
-		}
-	}
-	return nil
-}
 
 // Below reports whether path lies strictly inside dir.
 func Below(path, dir string) bool {
@@ -86,30 +39,15 @@ func Mount(ctx context.Context, device, point, kind, options string) error {
 
 // Unmount is never lazy and never forced.
 func Unmount(point string) error {
-	if err := unix.Unmount(point, 0); err != nil {
+	if err := unix.Unmount(point, noFollowUnmount); err != nil {
 		return &os.PathError{Op: "unmount", Path: point, Err: err}
 	}
 	return nil
 }
 
-const immutableFlag = 0x10 // FS_IMMUTABLE_FL
-
-// Seal makes a bare mount point immutable, so that nothing can be written there without the disk.
-func Seal(point string) error {
-	dir, err := os.Open(point)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	// If systemd mounted the volume a moment ago, dir is the volume itself and must stay writable.
-	if mounted, err := mountinfo.Mounted(point); err != nil || mounted {
-		return err
-	}
-	flags, err := unix.IoctlGetUint32(int(dir.Fd()), unix.FS_IOC_GETFLAGS)
-	if err != nil || flags&immutableFlag != 0 {
-		return err
-	}
-	return unix.IoctlSetPointerInt(int(dir.Fd()), unix.FS_IOC_SETFLAGS, int(flags|immutableFlag))
+// IsEmpty reports whether a filesystem holds nothing but lost+found and the given paths.
+func IsEmpty(point string, except []string) (bool, error) {
+	return HoldsOnly(point, append([]string{filepath.Join(point, "lost+found")}, except...))
 }
 
 // HoldsOnly reports whether dir holds nothing but the given paths and the directories leading to them.

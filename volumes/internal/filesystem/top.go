@@ -80,7 +80,7 @@ func (t *Top) Stat() (IDs, uint32, error) {
 	if err := unix.Fstat(int(t.dir.Fd()), &stat); err != nil {
 		return IDs{}, 0, &os.PathError{Op: "stat", Path: t.root.Name(), Err: err}
 	}
-	return IDs{int(stat.Uid), int(stat.Gid)}, stat.Mode & 0o7777, nil
+	return IDs{int(stat.Uid), int(stat.Gid)}, uint32(stat.Mode) & 0o7777, nil //nolint:unconvert // narrower on macOS
 }
 
 // Chmod sets the top directory's mode.

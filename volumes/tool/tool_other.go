@@ -1,0 +1,7 @@
+//go:build !linux
+
+package tool
+
+import "syscall"
+
+func diesWithAgent() *syscall.SysProcAttr { return nil }
