@@ -12,8 +12,10 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2"
+	"github.com/spf13/cobra"
 
 	"nodeagent/agent/config"
+	"nodeagent/internal/problem"
 	"nodeagent/packaging"
 	"nodeagent/volumes/tool"
 )
@@ -30,10 +32,19 @@ type installation struct {
 	Units  []string `json:"units"`
 }
 
+func installCommand(in *invocation) *cobra.Command {
+	return &cobra.Command{
+		Use: "install", GroupID: onNode, Args: noArguments,
+		Short:   "Install this binary and the systemd units, and enable them",
+		Example: "  sudo ./nodeagent install",
+		RunE:    in.action(in.install),
+	}
+}
+
 // install starts nothing, so that it is safe while baking an image.
-func install(ctx context.Context, in *invocation) error {
+func (in *invocation) install(ctx context.Context, _ []string) error {
 	if os.Geteuid() != 0 {
-		return errors.New("`nodeagent install` needs root; run it with sudo")
+		return problem.New("`nodeagent install` needs root").WithRemedy("run it with sudo")
 	}
 	self, err := os.ReadFile("/proc/self/exe")
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 )
 
 func newLogger(format, levelName string) (*zap.SugaredLogger, error) {
@@ -21,10 +22,9 @@ func newLogger(format, levelName string) (*zap.SugaredLogger, error) {
 		TimeKey: "time", LevelKey: "level", NameKey: "subject", MessageKey: "msg", ConsoleSeparator: " ",
 		EncodeTime: zapcore.ISO8601TimeEncoder, EncodeLevel: zapcore.LowercaseLevelEncoder,
 	}
-	var encoder zapcore.Encoder
 	switch format {
 	case "json":
-		encoder = zapcore.NewJSONEncoder(layout)
+		return zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(layout), zapcore.Lock(os.Stderr), level)).Sugar(), nil
 	case "auto", "console":
 		layout.EncodeLevel = func(l zapcore.Level, out zapcore.PrimitiveArrayEncoder) {
 			out.AppendString(fmt.Sprintf("%-5s", l.CapitalString()))
@@ -35,11 +35,9 @@ func newLogger(format, levelName string) (*zap.SugaredLogger, error) {
 		} else if format == "auto" && isTerminal(os.Stderr) {
 			layout.EncodeTime = zapcore.TimeEncoderOfLayout(time.TimeOnly + ".000")
 		}
-		encoder = zapcore.NewConsoleEncoder(layout)
-	default:
-		return nil, fmt.Errorf("--log-format is auto, console or json, not %q", format)
+		return zap.New(withoutFields{zapcore.NewCore(zapcore.NewConsoleEncoder(layout), zapcore.Lock(os.Stderr), level)}).Sugar(), nil
 	}
-	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), level)).Sugar(), nil
+	return nil, fmt.Errorf("--log-format is auto, console or json, not %q", format)
 }
 
 // logsToJournal compares the stream, because userdata inherits the variable but logs to a file.
@@ -48,9 +46,15 @@ func logsToJournal() bool {
 	return unix.Fstat(unix.Stderr, &stderr) == nil && os.Getenv("JOURNAL_STREAM") == fmt.Sprintf("%d:%d", stderr.Dev, stderr.Ino)
 }
 
-func isTerminal(file *os.File) bool {
-	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
-	return err == nil
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
+
+// withoutFields leaves to JSON the fields that a line for people already shows in its own way.
+type withoutFields struct{ zapcore.Core }
+
+func (c withoutFields) With([]zapcore.Field) zapcore.Core { return c }
+
+func (c withoutFields) Write(entry zapcore.Entry, _ []zapcore.Field) error {
+	return c.Core.Write(entry, nil)
 }
 
 // tellConsole puts a failure where `aws ec2 get-console-output` finds it after the instance is gone.

@@ -2,23 +2,20 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
-	"github.com/spf13/pflag"
-	"go.uber.org/zap"
+	"github.com/spf13/cobra"
 
 	"nodeagent/agent"
-	"nodeagent/agent/config"
 )
 
 // version is set by the Makefile, from git.
@@ -26,115 +23,82 @@ var version = "unknown"
 
 const exitUsage = 2
 
-// An invocation is one command line, parsed.
-type invocation struct {
-	configPath, nodeID, output string
-	logFormat, logLevel        string
-	timeout                    time.Duration
-	dryRun, rerunHooks, all    bool
-	only                       []string
-
-	flags *pflag.FlagSet
-	log   *zap.SugaredLogger
-}
+// The groups of commands in the help. Those for a node exist only on Linux.
+const (
+	onNode        = "node"
+	onWorkstation = "workstation"
+)
 
 // errReported ends a command whose result already says what is wrong.
 var errReported = errors.New("see the report")
 
-func main() { os.Exit(run(os.Args[1:])) }
-
-func run(args []string) int {
-	cmd, in, err := parse(args)
-	if errors.Is(err, pflag.ErrHelp) {
-		fmt.Print(help(cmd, in.flags))
-		return 0
-	}
-	if err == nil {
-		in.log, err = newLogger(in.logFormat, in.logLevel)
-	}
-	if err != nil {
-		fmt.Fprintf(os.Stderr, "nodeagent: %v; see `%s --help`\n", err, strings.TrimSpace("nodeagent "+cmd.name))
-		return exitUsage
-	}
+func main() {
 	prepareProcess()
 	signals := []os.Signal{syscall.SIGTERM, syscall.SIGINT}
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
 		signals = append(signals, syscall.SIGHUP)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), signals...)
-	defer stop()
-	err = cmd.run(ctx, in)
-	if _, logged := errors.AsType[agent.Logged](err); err != nil && !logged && !errors.Is(err, errReported) {
-		in.log.Error(err)
+	code := execute(ctx)
+	stop()
+	os.Exit(code)
+}
+
+func execute(ctx context.Context) int {
+	in := &invocation{}
+	cmd, err := rootCommand(in).ExecuteContextC(ctx)
+	failure, ran := errors.AsType[commandError](err)
+	switch {
+	case err == nil:
+		return 0
+	case !ran:
+		fmt.Fprintf(os.Stderr, "nodeagent: %s\nSee `%s --help`.\n", strings.TrimSpace(err.Error()), cmd.CommandPath())
+		return exitUsage
 	}
-	if err != nil && cmd.unattended && !in.dryRun && agent.StartedBySystemd() {
-		tellConsole(cmd.name, err)
+	if _, logged := errors.AsType[agent.Logged](err); !logged && !errors.Is(err, errReported) {
+		in.log.Error(failure.error)
+	}
+	if slices.Contains([]string{"run", "attach", "watch"}, cmd.Name()) && !in.dryRun && agent.StartedBySystemd() {
+		tellConsole(cmd.Name(), err)
 	}
 	return agent.ExitCode(err)
 }
 
-func parse(args []string) (command, *invocation, error) {
-	in := &invocation{flags: pflag.NewFlagSet("nodeagent", pflag.ContinueOnError)}
-	flags := in.flags
-	flags.SortFlags, flags.Usage = false, func() {}
-	cmd, args, err := findCommand(args)
-	if cmd.flags != nil {
-		cmd.flags(flags, in)
+func rootCommand(in *invocation) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "nodeagent",
+		Short: "Turn a fresh EC2 instance into a stateful cluster node",
+		Long: "nodeagent turns a fresh EC2 instance into a stateful cluster node.\n\n" +
+			"Exit codes: 0 done, 1 failed, 2 bad usage or config, 3 refused to protect data, 4 timed out, 5 a hook failed.",
+		Example:       "  nodeagent attach --dry-run",
+		SilenceErrors: true, SilenceUsage: true, DisableAutoGenTag: true,
+		RunE: func(*cobra.Command, []string) error {
+			if !in.version {
+				return errors.New("no command given")
+			}
+			return in.printVersion()
+		},
 	}
-	in.addCommonFlags(flags)
-	if err != nil {
-		return cmd, in, err
+	cobra.EnableCommandSorting = false
+	in.addCommonFlags(root)
+	if runtime.GOOS == "linux" {
+		root.AddGroup(&cobra.Group{ID: onNode, Title: "On a node:"})
 	}
-	switch err := flags.Parse(args); {
-	case err != nil:
-		return cmd, in, err
-	case in.output != "text" && in.output != "json":
-		return cmd, in, fmt.Errorf("--output is text or json, not %q", in.output)
-	case flags.Changed("timeout") && in.timeout <= 0:
-		return cmd, in, errors.New("--timeout must be positive, such as 90s or 30m")
-	case flags.Changed("node-id") && in.nodeID == "":
-		return cmd, in, errors.New("--node-id is empty")
-	case cmd.operands == "" && flags.NArg() > 0:
-		return cmd, in, fmt.Errorf("unexpected argument %q", flags.Arg(0))
-	case cmd.operands != "" && flags.NArg() == 0:
-		return cmd, in, fmt.Errorf("%s needs %s", cmd.name, cmd.operands)
+	root.AddGroup(&cobra.Group{ID: onWorkstation, Title: "From a workstation or CI:"})
+	for _, cmd := range slices.Concat(nodeCommands(in), fleetCommands(in), backupCommands(in), configCommands(in), []*cobra.Command{versionCommand(in)}) {
+		if cmd.GroupID == "" || root.ContainsGroup(cmd.GroupID) {
+			cmd.Flags().SortFlags = false
+			root.AddCommand(cmd)
+		}
 	}
-	return cmd, in, nil
-}
-
-func (in *invocation) addCommonFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&in.configPath, "config", config.DefaultPath, "read the config from `PATH`; - is standard input")
-	flags.StringVar(&in.nodeID, "node-id", "", "use `TEXT` as the node_id, in place of the config's or the tag's")
-	flags.DurationVar(&in.timeout, "timeout", 0, "wait this long, in place of the config's timeout or 30m")
-	flags.StringVar(&in.output, "output", "text", "print results as `text|json`")
-	flags.StringVar(&in.logFormat, "log-format", "auto", "write logs as `auto|console|json`")
-	flags.StringVar(&in.logLevel, "log-level", "info", "log from `debug|info|warn|error` up")
-}
-
-// findCommand takes the command's name out of args. Common flags may come before it.
-func findCommand(args []string) (command, []string, error) {
-	leading := pflag.NewFlagSet("nodeagent", pflag.ContinueOnError)
-	leading.Usage = func() {}
-	leading.SetInterspersed(false)
-	new(invocation).addCommonFlags(leading)
-	wantsVersion := leading.Bool("version", false, "")
-	if err := leading.Parse(args); err != nil {
-		return command{}, nil, err
+	// cobra's own help command exits 0 for a command that does not exist.
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Args = func(_ *cobra.Command, topic []string) error {
+		_, _, err := root.Find(topic)
+		return err
 	}
-	name, at := leading.Arg(0), len(args)-leading.NArg()
-	switch {
-	case *wantsVersion:
-		name, args, at = "version", []string{"version"}, 0
-	case name == "":
-		return command{}, nil, errors.New("no command given")
-	case name == "help":
-		return findCommand(append(leading.Args()[1:], "--help"))
-	}
-	i := slices.IndexFunc(commands, func(c command) bool { return c.name == name })
-	if i < 0 {
-		return command{}, nil, fmt.Errorf("there is no command %q", name)
-	}
-	return commands[i], slices.Concat(args[:at], args[at+1:]), nil
+	return root
 }
 
 // prepareProcess makes tools and hooks behave alike under systemd, cloud-init, cron and sudo.
@@ -149,12 +113,4 @@ func prepareProcess() {
 	syscall.Umask(0o022)
 	// A closed terminal or log pipe must not kill the agent between two steps.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-}
-
-func (in *invocation) config() (*config.Config, error) {
-	cfg, err := config.Load(in.configPath)
-	if err == nil {
-		cfg.NodeID, cfg.Timeout = cmp.Or(in.nodeID, cfg.NodeID), cmp.Or(in.timeout, cfg.Timeout)
-	}
-	return cfg, err
 }

@@ -2,14 +2,38 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/spf13/cobra"
 
 	"nodeagent/agent"
 )
 
 const timelineWidth = 40
+
+func statusCommand(in *invocation) *cobra.Command {
+	return &cobra.Command{
+		Use: "status", GroupID: onNode, Args: noArguments, SuggestFor: []string{"health"},
+		Short:   "Show the node's state, the last run and the volumes, offline; exit 0 only if all is well",
+		Long:    "Show the node's state, the last run and the volumes, offline; exit 0 only if all is well.\nWith --output prometheus it prints metrics.",
+		Example: "  nodeagent status --output json",
+		RunE:    in.action(in.status),
+	}
+}
+
+func (in *invocation) status(context.Context, []string) error {
+	s, err := agent.ReadStatus()
+	if err != nil {
+		return err
+	}
+	if err := in.print(s, func(p *page) { p.status(s) }); err != nil || s.OK {
+		return err
+	}
+	return errReported
+}
 
 func (p *page) status(s *agent.Status) {
 	p.line("Node %s on %s", cmp.Or(quoted(s.NodeID), "unknown"), cmp.Or(s.InstanceID, "an unknown instance"))
