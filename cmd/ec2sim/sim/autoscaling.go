@@ -1,16 +1,23 @@
 package sim
 
 import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 )
-
-const templatePrefix = "lt-"
 
 var autoScalingActions = map[string]action{
 	"CompleteLifecycleAction":             {(*Cloud).completeLifecycleAction, (*Cloud).namedGroup},
 	"RecordLifecycleActionHeartbeat":      {(*Cloud).recordHeartbeat, (*Cloud).namedGroup},
 	"TerminateInstanceInAutoScalingGroup": {perform: (*Cloud).terminateInGroup},
+	"SetDesiredCapacity":                  {(*Cloud).setDesiredCapacity, (*Cloud).namedGroup},
+	"SetInstanceProtection":               {(*Cloud).setInstanceProtection, (*Cloud).namedGroup},
+	"DescribeScalingActivities":           {perform: (*Cloud).describeActivities},
+	"DescribeLaunchTemplates":             {perform: (*Cloud).describeTemplates},
+	"DescribeLaunchTemplateVersions":      {perform: (*Cloud).describeTemplateVersions},
 	"DescribeAutoScalingInstances":        {perform: (*Cloud).describeMembers},
 	"DescribeAutoScalingGroups":           {perform: (*Cloud).describeGroups},
 	"DescribeLifecycleHooks":              {perform: (*Cloud).describeHooks},
@@ -58,6 +65,7 @@ func (c *Cloud) completeLifecycleAction(r request) (any, *Fault) {
 	} else {
 		c.letGo(instance)
 	}
+	c.scale(instance.Group)
 	return struct{}{}, nil
 }
 
@@ -68,17 +76,6 @@ func (c *Cloud) letGo(instance *Instance) {
 	}
 }
 
-func (c *Cloud) terminateInGroup(r request) (any, *Fault) {
-	instance := c.instance(r.form.Get("InstanceId"))
-	if instance == nil || instance.Group == nil || strings.HasPrefix(instance.State, "Terminat") {
-		return nil, fault("ValidationError", "Instance Id not found - No managed instance found for instance ID: %s", r.form.Get("InstanceId"))
-	}
-	if instance.State, instance.Target = "Terminating:Wait", "Terminated"; instance.Group.TerminateHook == "" {
-		c.letGo(instance)
-	}
-	return struct{}{}, nil
-}
-
 type templateXML struct {
 	ID      string `xml:"LaunchTemplateId"`
 	Version string
@@ -87,11 +84,13 @@ type templateXML struct {
 type memberXML struct {
 	ID                                                 string `xml:"InstanceId"`
 	AutoScalingGroupName, LifecycleState, HealthStatus string
+	AvailabilityZone                                   string
+	ProtectedFromScaleIn                               bool
 	LaunchTemplate                                     templateXML
 }
 
 func (i *Instance) memberXML() memberXML {
-	return memberXML{i.ID, i.Group.Name, i.State, "Healthy", templateXML{templatePrefix + i.Group.Name, strconv.Itoa(i.templateVersion)}}
+	return memberXML{i.ID, i.Group.Name, i.State, "Healthy", i.Zone, i.Protected, templateXML{templatePrefix + i.Group.Name, strconv.Itoa(i.templateVersion)}}
 }
 
 func (c *Cloud) describeMembers(r request) (any, *Fault) {
@@ -106,31 +105,80 @@ func (c *Cloud) describeMembers(r request) (any, *Fault) {
 	return result, nil
 }
 
+type processXML struct{ ProcessName string }
+
+type groupTagXML struct{ Key, Value string }
+
+type groupXML struct {
+	AutoScalingGroupName              string
+	MinSize, MaxSize, DesiredCapacity int
+	NewInstancesProtectedFromScaleIn  bool
+	LaunchTemplate                    templateXML
+	Zones                             []string      `xml:"AvailabilityZones>member"`
+	Tags                              []groupTagXML `xml:"Tags>member"`
+	Members                           []memberXML   `xml:"Instances>member"`
+	Suspended                         []processXML  `xml:"SuspendedProcesses>member"`
+}
+
+func (c *Cloud) groupXML(g *Group) groupXML {
+	described := groupXML{
+		AutoScalingGroupName: g.Name, MinSize: g.MinSize, MaxSize: g.MaxSize, DesiredCapacity: g.Desired, Zones: []string{g.Zone},
+		NewInstancesProtectedFromScaleIn: g.ProtectNewInstances, LaunchTemplate: templateXML{templatePrefix + g.Name, g.Version},
+	}
+	for key, value := range g.Tags {
+		described.Tags = append(described.Tags, groupTagXML{key, value})
+	}
+	for _, process := range g.Suspended {
+		described.Suspended = append(described.Suspended, processXML{process})
+	}
+	for _, instance := range c.members(g) {
+		described.Members = append(described.Members, instance.memberXML())
+	}
+	return described
+}
+
 func (c *Cloud) describeGroups(r request) (any, *Fault) {
-	type processXML struct{ ProcessName string }
-	type groupXML struct {
-		AutoScalingGroupName string
-		DesiredCapacity      int
-		LaunchTemplate       templateXML
-		Members              []memberXML  `xml:"Instances>member"`
-		Suspended            []processXML `xml:"SuspendedProcesses>member"`
+	const defaultPage, largestPage = "50", 100
+	r.form.Set("MaxResults", cmp.Or(r.form.Get("MaxRecords"), defaultPage))
+	names := r.list("AutoScalingGroupNames.member")
+	if size, _ := strconv.Atoi(r.form.Get("MaxResults")); size > largestPage || len(names) > size {
+		return nil, fault("ValidationError", "The number of group names or records is over the limit.")
 	}
-	var result struct {
-		Groups []groupXML `xml:"AutoScalingGroups>member"`
-	}
-	for _, name := range r.list("AutoScalingGroupNames.member") {
-		if g := c.groups[name]; g != nil {
-			described := groupXML{name, 1, templateXML{templatePrefix + name, g.Version}, nil, nil}
-			for _, process := range g.Suspended {
-				described.Suspended = append(described.Suspended, processXML{process})
-			}
-			for _, instance := range c.members(g) {
-				described.Members = append(described.Members, instance.memberXML())
-			}
-			result.Groups = append(result.Groups, described)
+	var found []*Group
+	// AWS promises no order, so this is one that nobody expects.
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(c.groups))) {
+		if (len(names) == 0 || slices.Contains(names, name)) && r.passesGroupFilters(c.groups[name]) {
+			found = append(found, c.groups[name])
 		}
 	}
+	var result struct {
+		Groups    []groupXML `xml:"AutoScalingGroups>member"`
+		NextToken string     `xml:",omitempty"`
+	}
+	found, result.NextToken = paginate(c, r, found)
+	for _, g := range found {
+		result.Groups = append(result.Groups, c.groupXML(g))
+	}
 	return result, nil
+}
+
+// passesGroupFilters knows only tag:KEY, and fails any other filter.
+func (r request) passesGroupFilters(g *Group) bool {
+	for i := 1; r.form.Has(fmt.Sprintf("Filters.member.%d.Name", i)); i++ {
+		key, byTag := strings.CutPrefix(r.form.Get(fmt.Sprintf("Filters.member.%d.Name", i)), "tag:")
+		value, has := g.Tags[key]
+		if !byTag || !has || !slices.Contains(r.list(fmt.Sprintf("Filters.member.%d.Values.member", i)), value) {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *Cloud) groupOf(r request) (*Group, *Fault) {
+	if g := c.groups[r.form.Get("AutoScalingGroupName")]; g != nil {
+		return g, nil
+	}
+	return nil, fault("ValidationError", "Group %s not found", r.form.Get("AutoScalingGroupName"))
 }
 
 func (c *Cloud) describeHooks(r request) (any, *Fault) {
@@ -141,9 +189,9 @@ func (c *Cloud) describeHooks(r request) (any, *Fault) {
 	var result struct {
 		Hooks []hookXML `xml:"LifecycleHooks>member"`
 	}
-	g := c.groups[r.form.Get("AutoScalingGroupName")]
-	if g == nil {
-		return nil, fault("ValidationError", "Group %s not found", r.form.Get("AutoScalingGroupName"))
+	g, failure := c.groupOf(r)
+	if failure != nil {
+		return nil, failure
 	}
 	for transition, name := range map[string]string{"LAUNCHING": g.LaunchHook, "TERMINATING": g.TerminateHook} {
 		if name != "" {

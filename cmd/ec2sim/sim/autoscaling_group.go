@@ -5,11 +5,16 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 )
 
-// Group is an Auto Scaling group of one. Its hooks never expire.
+// Group is an Auto Scaling group. Its hooks never expire.
 type Group struct {
+	// IP, if set, is that of a fixed interface, which only one instance can have at a time.
 	Name, IP string
+	// MinSize, MaxSize and Desired start as 1 by default. Scale changes Desired and acts on it.
+	MinSize, MaxSize, Desired int
+	ProtectNewInstances       bool
 	// Zone is where it launches, and the constant Zone by default.
 	Zone                      string
 	Tags                      map[string]string
@@ -23,8 +28,16 @@ type Group struct {
 	LatestVersion, DefaultVersion int
 	// Suspended processes, such as "Launch", are only reported.
 	Suspended []string
-	// Boot, if set, is handed a new instance whenever the last one has gone.
+	// Boot is handed each instance that the group launches. Without it, the group never scales.
 	Boot func(*Instance)
+	// LaunchTime passes between a launch and Boot.
+	LaunchTime time.Duration
+	// LaunchError, if set, is why every launch fails, as the scaling activities tell it.
+	LaunchError string
+	// SparesLaunching makes scale-in wait for an instance's launch hook. AWS does not say whether it does.
+	SparesLaunching bool
+
+	activities []activityXML
 }
 
 // AddGroup fills in what g leaves out. It launches nothing.
@@ -32,6 +45,7 @@ func (c *Cloud) AddGroup(g *Group) *Group {
 	g.DefaultResult, g.HeartbeatTimeout = cmp.Or(g.DefaultResult, "ABANDON"), cmp.Or(g.HeartbeatTimeout, 300)
 	g.Version, g.LatestVersion, g.DefaultVersion = cmp.Or(g.Version, "$Latest"), cmp.Or(g.LatestVersion, 1), cmp.Or(g.DefaultVersion, 1)
 	g.Zone = cmp.Or(g.Zone, Zone)
+	g.MinSize, g.MaxSize, g.Desired = cmp.Or(g.MinSize, 1), cmp.Or(g.MaxSize, 1), cmp.Or(g.Desired, 1)
 	c.With(func() { c.groups[g.Name] = g })
 	return g
 }
@@ -63,9 +77,14 @@ type Membership struct {
 	State, Target string
 	// Verdicts are the lifecycle results that Auto Scaling has accepted.
 	Verdicts []string
+	// Protected keeps scale-in from picking the instance.
+	Protected bool
 
 	templateVersion int
 }
+
+// TemplateVersion is the version of its group's template that the instance was launched from.
+func (m *Membership) TemplateVersion() int { return m.templateVersion }
 
 // Launch adds an instance to a group, or with nil to none. It runs nothing until it is given a Host.
 func (c *Cloud) Launch(g *Group) (instance *Instance) {
@@ -81,7 +100,7 @@ func (c *Cloud) launch(g *Group) *Instance {
 	maps.Copy(instance.Tags, g.Tags)
 	instance.Tags["aws:autoscaling:groupName"] = g.Name
 	instance.IP, instance.Zone, instance.Policy = cmp.Or(g.IP, instance.IP), g.Zone, g.Policy
-	instance.Membership = Membership{Group: g, State: "InService", Target: "InService", templateVersion: g.resolveVersion()}
+	instance.Membership = Membership{Group: g, State: "InService", Target: "InService", Protected: g.ProtectNewInstances, templateVersion: g.resolveVersion()}
 	if g.LaunchHook != "" {
 		instance.State = "Pending:Wait"
 	}
@@ -90,7 +109,7 @@ func (c *Cloud) launch(g *Group) *Instance {
 
 // replace is called, with the lock held, when an instance has ended and its volumes are free.
 func (c *Cloud) replace(ended *Instance) {
-	if g := ended.Group; g != nil && g.Boot != nil && c.groups[g.Name] == g {
-		go func() { g.Boot(c.Launch(g)) }()
+	if ended.Group != nil {
+		c.scale(ended.Group)
 	}
 }
