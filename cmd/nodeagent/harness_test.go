@@ -13,15 +13,15 @@ import (
 	"time"
 
 	"nodeagent/cmd/ec2sim/sim"
+	"nodeagent/cmd/ec2sim/simtest"
 )
 
 const (
-	// agentBinary is the release build, which `make test` makes first.
-	agentBinary = "../../bin/nodeagent"
-	// patience only ends a test that would hang. It measures nothing.
-	patience = 2 * time.Minute
+	patience = simtest.Patience
 	mib      = 1 << 20
 )
+
+var agentBinary = simtest.Agent()
 
 const defaultConfig = `
 volumes:
@@ -46,7 +46,7 @@ type node struct {
 	*sim.Machine
 	cloud  *sim.Cloud
 	group  *sim.Group
-	fatalf func(format string, args ...any)
+	fatalf simtest.Fatalf
 }
 
 func newNode(t testing.TB) *node {
@@ -65,17 +65,8 @@ func startNode(fatalf func(string, ...any)) *node {
 	return n
 }
 
-func (n *node) check(err error) {
-	if err != nil {
-		n.fatalf("%v", err)
-	}
-}
-
 func (n *node) boot(options sim.MachineOptions) {
-	var err error
-	options.Agent = agentBinary
-	n.Machine, err = n.cloud.Boot(n.cloud.Launch(n.group), options)
-	n.check(err)
+	n.Machine = simtest.Boot(n.fatalf, n.cloud, n.cloud.Launch(n.group), options).Machine
 	if options.Root == nil {
 		n.configure(defaultConfig)
 		n.write("/etc/nodeagent/hooks.sh", recordingHooks)
@@ -95,48 +86,20 @@ func (n *node) replace(options sim.MachineOptions) {
 	n.boot(options)
 }
 
-func (n *node) write(path, content string) { n.check(n.WriteFile(path, []byte(content), 0o755)) }
+// driver is made for each use, since a replacement changes the machine and a script changes fatalf.
+func (n *node) driver() simtest.Driver { return simtest.Driver{Machine: n.Machine, Fatalf: n.fatalf} }
+
+func (n *node) check(err error)                       { n.fatalf.Check(err) }
+func (n *node) until(what string, holds func() bool)  { n.fatalf.Until(what, holds) }
+func (n *node) wait(p *sim.Process) int               { return n.fatalf.Wait(p) }
+func (n *node) exits(code int, p *sim.Process) string { return n.fatalf.Exits(code, p) }
+func (n *node) write(path, content string)            { n.driver().Write(path, content) }
+func (n *node) sh(script string) string               { return n.driver().Sh(script) }
+func (n *node) start(args ...string) *sim.Process     { return n.driver().Spawn(args...) }
 
 func (n *node) configure(config string) { n.write("/etc/nodeagent/config.yaml", config) }
 
-func (n *node) sh(script string) string {
-	output, err := n.Shell(script)
-	n.check(err)
-	return strings.TrimSpace(output)
-}
-
-func (n *node) start(args ...string) *sim.Process {
-	p, err := n.Start(sim.Command{Args: args})
-	n.check(err)
-	return p
-}
-
-func (n *node) wait(p *sim.Process) int {
-	select {
-	case <-p.Done:
-	case <-time.After(patience):
-		n.fatalf("it hangs:\n%s%s", p.Stdout(), p.Stderr())
-	}
-	return p.ExitCode()
-}
-
-// exits returns the process's log.
-func (n *node) exits(code int, p *sim.Process) string {
-	if got := n.wait(p); got != code || strings.Contains(p.Stderr(), "goroutine ") {
-		n.fatalf("exit %d, want %d:\n%s%s", got, code, p.Stdout(), p.Stderr())
-	}
-	return p.Stderr()
-}
-
 func (n *node) run(code int) string { return n.exits(code, n.start("nodeagent", "run")) }
-
-func (n *node) until(what string, holds func() bool) {
-	for started := time.Now(); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Since(started) > patience {
-			n.fatalf("still waiting for %s", what)
-		}
-	}
-}
 
 func (n *node) wantVerdicts(want ...string) {
 	var got []string
@@ -153,6 +116,11 @@ func (n *node) volume(name, content string, v *sim.Volume) *sim.Volume {
 		v.Tags = map[string]string{"Name": name + "-00"}
 	}
 	n.check(n.cloud.AddVolume(v))
+	n.fill(v, content)
+	return v
+}
+
+func (n *node) fill(v *sim.Volume, content string) {
 	switch content {
 	case "zeros":
 	case "noise":
@@ -160,7 +128,6 @@ func (n *node) volume(name, content string, v *sim.Volume) *sim.Volume {
 	default:
 		n.mkfs(v, content)
 	}
-	return v
 }
 
 func (n *node) mkfs(v *sim.Volume, kind string, options ...string) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -59,7 +60,12 @@ var verbs = map[string]func(s *stage, args []string){
 		s.cloud.With(func() { s.cloud.Objects[args[0]] = content })
 	},
 	"hook": func(s *stage, args []string) { s.write("/srv/hook/"+args[0], args[1]) },
+	// parameter NAME VALUE; secret NAME VALUE.
+	"parameter": func(s *stage, args []string) { s.cloud.With(func() { s.cloud.Parameters[args[0]] = args[1] }) },
+	"secret":    func(s *stage, args []string) { s.cloud.With(func() { s.cloud.Secrets[args[0]] = args[1] }) },
 
+	// store NAME CONTENT plugs in an instance store disk, and sets $NAME to its serial.
+	"store": (*stage).addStore,
 	// volume NAME CONTENT [YAML] sets $NAME. CONTENT may be another volume's name, for a snapshot of it.
 	"volume": (*stage).addVolume,
 	// attach NAME DEVICE [other]; unplug NAME, to attach it elsewhere; release ends the other instance; resize NAME GIB.
@@ -78,8 +84,9 @@ var verbs = map[string]func(s *stage, args []string){
 	},
 	"policy": (*stage).adoptPolicy,
 
-	// reboot; replace [xen|baked].
-	"reboot": func(s *stage, _ []string) { s.check(s.Reboot()) },
+	// reboot; stopstart, which also blanks the instance store; replace [xen|baked].
+	"stopstart": func(s *stage, _ []string) { s.check(s.StopAndStart()) },
+	"reboot":    func(s *stage, _ []string) { s.check(s.Reboot()) },
 	"replace": func(s *stage, args []string) {
 		s.replace(map[string]sim.MachineOptions{"xen": {Xen: true}, "baked": {Root: s.Root}}[strings.Join(args, "")])
 	},
@@ -99,6 +106,9 @@ var verbs = map[string]func(s *stage, args []string){
 	"called": func(s *stage, args []string) {
 		s.until(args[0], func() bool { return s.cloud.Count(args[0]) >= s.number(args[1]) })
 	},
+	// record NAME ZONE TYPE VALUE TTL, or record NAME none, asserts. tag instance|NAME KEY REGEXP waits; no tag is ''.
+	"record": (*stage).wantRecord,
+	"tag":    (*stage).awaitTag,
 }
 
 func TestScripts(t *testing.T) {
@@ -196,18 +206,42 @@ func (s *stage) setPolicy(policy *sim.Policy) {
 }
 
 func (s *stage) adoptPolicy(args []string) {
-	var document struct {
-		Statement []struct {
-			Sid string
-			sim.Statement
-		}
-	}
-	s.check(json.Unmarshal([]byte(s.ts.ReadFile("stdout")), &document))
 	policy := &sim.Policy{}
-	for _, statement := range document.Statement {
-		if len(args) == 0 || !strings.HasPrefix(statement.Sid, args[0]) {
-			policy.Statement = append(policy.Statement, statement.Statement)
-		}
-	}
+	s.check(json.Unmarshal([]byte(s.ts.ReadFile("stdout")), policy))
+	policy.Statement = slices.DeleteFunc(policy.Statement, func(statement sim.Statement) bool {
+		return len(args) > 0 && strings.HasPrefix(statement.Sid, args[0])
+	})
 	s.setPolicy(policy)
+}
+
+func (s *stage) addStore(args []string) {
+	v, err := s.cloud.NewInstanceStore(1 << 30)
+	s.check(err)
+	s.fill(v, args[1])
+	s.check(s.Plug(v, ""))
+	s.volumes[args[0]] = v
+	s.ts.Setenv(args[0], v.ID)
+}
+
+func (s *stage) awaitTag(args []string) {
+	tags := s.Tags
+	if args[0] != "instance" {
+		tags = s.named(args[0]).Tags
+	}
+	var value string
+	defer func() { s.ts.Logf("the tag is %q", value) }()
+	s.until("the tag to match "+args[2], func() bool {
+		s.cloud.With(func() { value = tags[args[1]] })
+		return regexp.MustCompile(args[2]).MatchString(value)
+	})
+}
+
+func (s *stage) wantRecord(args []string) {
+	got := "none"
+	s.cloud.With(func() {
+		if r, found := s.cloud.Records[args[0]]; found {
+			got = fmt.Sprint(r.ZoneID, " ", r.Type, " ", r.Value, " ", r.TTL)
+		}
+	})
+	s.want("the record", got, strings.Join(args[1:], " "))
 }

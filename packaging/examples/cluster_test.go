@@ -3,6 +3,7 @@
 package examples
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -83,13 +84,7 @@ func startCluster(t *testing.T, example string) *cluster {
 
 func leastPolicy(cfg *config.Config) *sim.Policy {
 	policy := &sim.Policy{}
-	for _, s := range agent.LeastPolicy(cfg).Statement {
-		statement := sim.Statement{Action: s.Action, Resource: s.Resource}
-		if s.Condition != nil {
-			statement.Condition.StringLike = s.Condition.StringLike
-		}
-		policy.Statement = append(policy.Statement, statement)
-	}
+	must(0, json.Unmarshal(must(json.Marshal(agent.LeastPolicy(cfg))), policy))
 	return policy
 }
 

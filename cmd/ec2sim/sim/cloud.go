@@ -4,6 +4,7 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 )
@@ -36,15 +37,22 @@ type Cloud struct {
 	Intercept func(action string, done bool) (cut bool)
 	// Objects is S3, by "bucket/key".
 	Objects map[string][]byte
+	// Parameters is Parameter Store and Secrets is Secrets Manager, by name. A secret that is not UTF-8 is binary.
+	Parameters, Secrets map[string]string
+	// HostedZones has the domain of each Route 53 zone id. While it is empty, any zone takes any name.
+	HostedZones map[string]string
+	// Records is Route 53, by name, in lower case and with no final dot.
+	Records map[string]Record
 
-	mu        sync.Mutex
-	calls     []Call
-	volumes   []*Volume
-	instances []*Instance
-	groups    map[string]*Group
-	buckets   map[string]*bucket
-	snapshots snapshotStore
-	lastID    int
+	mu         sync.Mutex
+	calls      []Call
+	volumes    []*Volume
+	localDisks []*Volume
+	instances  []*Instance
+	groups     map[string]*Group
+	buckets    map[string]*bucket
+	snapshots  snapshotStore
+	lastID     int
 }
 
 // Call is one API request.
@@ -55,7 +63,10 @@ type Call struct {
 
 // NewCloud returns an empty account that answers at once.
 func NewCloud() *Cloud {
-	return &Cloud{Faults: map[string][]Fault{}, Objects: map[string][]byte{}, groups: map[string]*Group{}, buckets: map[string]*bucket{}}
+	return &Cloud{
+		Faults: map[string][]Fault{}, Objects: map[string][]byte{}, Parameters: map[string]string{}, Secrets: map[string]string{},
+		Records: map[string]Record{}, groups: map[string]*Group{}, buckets: map[string]*bucket{},
+	}
 }
 
 // With runs change while no call is being answered.
@@ -81,7 +92,7 @@ func (c *Cloud) Count(action string) (n int) {
 func (c *Cloud) Close() {
 	var instances []*Instance
 	var volumes []*Volume
-	c.With(func() { instances, volumes, c.groups = c.instances, c.volumes, nil })
+	c.With(func() { instances, volumes, c.groups = c.instances, slices.Concat(c.volumes, c.localDisks), nil })
 	for _, instance := range instances {
 		c.Terminate(instance)
 	}
@@ -108,10 +119,12 @@ type Host interface {
 type Instance struct {
 	Membership `yaml:",inline"`
 
-	ID, IP, Zone string
-	Launched     time.Time
-	Tags         map[string]string
-	Spot         bool
+	ID, Zone, Type string
+	// IP is an IPv6 address for an instance that has no other.
+	IP       string
+	Launched time.Time
+	Tags     map[string]string
+	Spot     bool
 	// Policy is the role's. With none, everything is allowed.
 	Policy *Policy
 
@@ -121,6 +134,13 @@ type Instance struct {
 	NoCredentials  bool
 	// BeyondHopLimit leaves token requests unanswered.
 	BeyondHopLimit bool
+	// MetadataFaults are the HTTP statuses that the next requests get, one each, by path below /latest/
+	// or for "any". A 0 cuts the connection.
+	MetadataFaults map[string][]int
+	// ClockOff makes each service refuse the instance's signatures as expired.
+	ClockOff bool
+	// HiddenDevices are device names that are taken, though no volume shows them.
+	HiddenDevices []string
 	// KeySerial, when raised, expires the credentials that were handed out.
 	KeySerial int
 	// Tokenless counts metadata requests made as IMDSv1.
@@ -134,7 +154,7 @@ type Instance struct {
 
 // newInstance needs the lock held.
 func (c *Cloud) newInstance() *Instance {
-	instance := &Instance{ID: c.newID("i"), IP: "10.0.0.10", Zone: Zone, Tags: map[string]string{}, HopLimit: 1, Launched: time.Now()}
+	instance := &Instance{ID: c.newID("i"), IP: "10.0.0.10", Zone: Zone, Type: "m7i.large", Tags: map[string]string{}, HopLimit: 1, Launched: time.Now()}
 	c.instances = append(c.instances, instance)
 	return instance
 }

@@ -15,10 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	sectorSize = 512
-	model      = "Amazon Elastic Block Store"
-)
+const sectorSize = 512
 
 // A disk is a volume that is plugged in.
 type disk struct {
@@ -108,12 +105,14 @@ func partitionsOf(v *Volume) (partitions []extent, err error) {
 	return partitions, nil
 }
 
+func (m *Machine) onXen(v *Volume) bool { return m.options.Xen && !v.local }
+
 func (m *Machine) openDisk(v *Volume, device string, partitions ...extent) (*disk, error) {
 	d := &disk{volume: v, device: device}
 	for n := 0; d.name == "" || slices.ContainsFunc(m.disks, func(other *disk) bool { return other.name == d.name }); n++ {
 		d.name = fmt.Sprintf("nvme%dn1", n)
 	}
-	if m.options.Xen {
+	if m.onXen(v) {
 		d.name = "xvd" + slot(device)
 	}
 	m.disks = append(m.disks, d)
@@ -154,7 +153,10 @@ func (m *Machine) openLoop(image *os.File, e extent) (l loop, err error) {
 
 // publish lists the disk in /sys/block last, when everything that it leads to is there.
 func (m *Machine) publish(d *disk) (err error) {
-	serial := strings.Replace(d.volume.ID, "-", "", 1)
+	model, serial := "Amazon Elastic Block Store", strings.Replace(d.volume.ID, "-", "", 1)
+	if d.volume.local {
+		model = "Amazon EC2 NVMe Instance Storage"
+	}
 	dir := filepath.Join("/sys/devices", d.name)
 	write := func(path string, value any) { err = errors.Join(err, writeFile(path, fmt.Sprintln(value), 0o444)) }
 	link := func(path, target string) {
@@ -165,7 +167,7 @@ func (m *Machine) publish(d *disk) (err error) {
 	for i, l := range d.loops {
 		name, own, suffix := d.name, dir, ""
 		if i > 0 {
-			if name, suffix = fmt.Sprintf("%sp%d", d.name, i), fmt.Sprint("-part", i); m.options.Xen {
+			if name, suffix = fmt.Sprintf("%sp%d", d.name, i), fmt.Sprint("-part", i); m.onXen(d.volume) {
 				name = fmt.Sprint(d.name, i)
 			}
 			own = filepath.Join(dir, name)
@@ -175,11 +177,11 @@ func (m *Machine) publish(d *disk) (err error) {
 		write(own+"/size", size/sectorSize)
 		write(own+"/dev", fmt.Sprintf("%d:%d", unix.Major(l.number), unix.Minor(l.number)))
 		err = errors.Join(err, seekErr, unix.Mknod("/dev/"+name, unix.S_IFBLK|0o660, int(l.number)))
-		if d.published = append(d.published, "/dev/"+name); !m.options.Xen {
+		if d.published = append(d.published, "/dev/"+name); !m.onXen(d.volume) {
 			link("/dev/disk/by-id/nvme-"+strings.ReplaceAll(model, " ", "_")+"_"+serial+suffix, "../../"+name)
 		}
 	}
-	if !m.options.Xen {
+	if !m.onXen(d.volume) {
 		write(dir+"/device/serial", fmt.Sprintf("%-20s", serial))
 		write(dir+"/device/model", fmt.Sprintf("%-40s", model))
 	}

@@ -12,18 +12,12 @@ var ec2Actions = map[string]action{
 	"DescribeVolumes":         {perform: (*Cloud).describeVolumes},
 	"AttachVolume":            {(*Cloud).attachVolume, (*Cloud).volumeAndInstance},
 	"DetachVolume":            {(*Cloud).detachVolume, (*Cloud).volumeAndInstance},
-	"DescribeTags":            {perform: (*Cloud).describeTags},
 	"DescribeInstances":       {perform: (*Cloud).describeInstances},
 	"DescribeLaunchTemplates": {perform: (*Cloud).describeLaunchTemplates},
 }
 
 func (c *Cloud) volumeAndInstance(r request) []resource {
 	return []resource{c.volumeResource(r.form.Get("VolumeId")), c.instanceResource(cmp.Or(r.form.Get("InstanceId"), r.caller.ID))}
-}
-
-type tagXML struct {
-	Key   string `xml:"key"`
-	Value string `xml:"value"`
 }
 
 type attachmentXML struct {
@@ -50,13 +44,6 @@ type volumeXML struct {
 	MultiAttach bool            `xml:"multiAttachEnabled"`
 	Attachments []attachmentXML `xml:"attachmentSet>item"`
 	Tags        []tagXML        `xml:"tagSet>item"`
-}
-
-func tagsXML(tags map[string]string) (all []tagXML) {
-	for key, value := range tags {
-		all = append(all, tagXML{key, value})
-	}
-	return all
 }
 
 func (v *Volume) attachmentXML(a attachment) attachmentXML {
@@ -142,10 +129,11 @@ func (c *Cloud) attachVolume(r request) (any, *Fault) {
 		return nil, fault("InvalidVolume.ZoneMismatch", "The volume '%s' is not in the same availability zone as the instance.", v.ID)
 	case v.attachment().holder != nil:
 		return nil, fault("VolumeInUse", "%s is already attached to an instance", v.ID)
-	case slices.ContainsFunc(c.volumes, func(other *Volume) bool {
-		a := other.attachment()
-		return a.holder == instance && slot(a.device) == slot(device)
-	}):
+	case slices.ContainsFunc(instance.HiddenDevices, func(name string) bool { return slot(name) == slot(device) }),
+		slices.ContainsFunc(c.volumes, func(other *Volume) bool {
+			a := other.attachment()
+			return a.holder == instance && slot(a.device) == slot(device)
+		}):
 		return nil, fault("InvalidParameterValue", "Invalid value '%s' for unixDevice. Attachment point %[1]s is already in use", device)
 	}
 	a := attachment{holder: instance, device: device, state: "attaching"}
@@ -175,28 +163,6 @@ func (c *Cloud) detachVolume(r request) (any, *Fault) {
 	v.record(a)
 	c.settleLater(v)
 	return v.attachmentXML(a), nil
-}
-
-// describeTags and describeInstances answer for the caller, which is all that a node asks about.
-func (c *Cloud) describeTags(r request) (any, *Fault) {
-	return struct {
-		Tags []tagXML `xml:"tagSet>item"`
-	}{tagsXML(r.caller.Tags)}, nil
-}
-
-func (c *Cloud) describeInstances(r request) (any, *Fault) {
-	type instanceXML struct {
-		ID       string `xml:"instanceId"`
-		Tokens   string `xml:"metadataOptions>httpTokens"`
-		HopLimit int    `xml:"metadataOptions>httpPutResponseHopLimit"`
-	}
-	instance := instanceXML{r.caller.ID, "required", r.caller.HopLimit}
-	if r.caller.TokensOptional {
-		instance.Tokens = "optional"
-	}
-	return struct {
-		Instance instanceXML `xml:"reservationSet>item>instancesSet>item"`
-	}{instance}, nil
 }
 
 func (c *Cloud) describeLaunchTemplates(r request) (any, *Fault) {

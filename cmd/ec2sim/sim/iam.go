@@ -1,19 +1,33 @@
 package sim
 
 import (
-	"regexp"
+	"encoding/json"
+	"fmt"
+	"maps"
 	"slices"
-	"strings"
 )
 
-// Policy is the part of IAM that nodeagent's policies use: Allow, wildcards and conditions on
-// resource tags. A policy document unmarshals into it.
+// Policy is the part of IAM that nodeagent's policies use. A policy document unmarshals into it.
 type Policy struct{ Statement []Statement }
 
-// Statement allows its actions on its resources.
+// Statement allows its actions on its resources, or with the Effect "Deny" denies them.
 type Statement struct {
-	Action, Resource []string
-	Condition        struct{ StringLike map[string]string }
+	Sid, Effect      string
+	Action, Resource Strings
+	// Condition has the values for each operator and key.
+	Condition map[string]map[string]Strings
+}
+
+// Strings is a list that a policy may also write as one string.
+type Strings []string
+
+// UnmarshalJSON takes either form.
+func (s *Strings) UnmarshalJSON(text []byte) error {
+	if text[0] == '[' {
+		return json.Unmarshal(text, (*[]string)(s))
+	}
+	*s = Strings{""}
+	return json.Unmarshal(text, &(*s)[0])
 }
 
 // Allow returns a policy that allows actions, such as "ec2:AttachVolume", on everything.
@@ -55,44 +69,63 @@ func (c *Cloud) snapshotResource(id string) resource {
 	return resource{arn: "arn:aws:ec2:" + Region + "::snapshot/" + id, tags: c.snapshotTags(id)}
 }
 
-func (p *Policy) allows(action string, resources []resource) bool {
-	return p == nil || !slices.ContainsFunc(resources, func(r resource) bool {
-		return !slices.ContainsFunc(p.Statement, func(s Statement) bool { return s.allows(action, r) })
-	})
-}
-
-func (s Statement) allows(action string, r resource) bool {
-	for key, pattern := range s.Condition.StringLike {
-		if value, ok := r.tags[strings.TrimPrefix(key, "aws:ResourceTag/")]; !ok || !matches(iamEscape, []string{pattern}, value) {
-			return false
+// authorise returns the denial that the caller's role meets, if any.
+func (r request) authorise(action string, resources ...resource) *Fault {
+	if r.fromOperator() || r.caller.Policy == nil {
+		return nil
+	}
+	for _, target := range resources {
+		keys := r.conditionKeys(target)
+		if reason := r.caller.Policy.refusal(action, target.arn, keys); reason != "" {
+			return r.denial(action, target.arn, reason)
+		}
+		if len(target.requestTags) == 0 || r.action == "CreateTags" || r.action == "DeleteTags" {
+			continue
+		}
+		keys["ec2:CreateAction"] = []string{r.action}
+		if reason := r.caller.Policy.refusal("ec2:CreateTags", target.arn, keys); reason != "" {
+			return r.denial("ec2:CreateTags", target.arn, reason)
 		}
 	}
-	return matches(iamEscape, s.Action, action) && matches(iamEscape, s.Resource, r.arn)
+	return nil
 }
 
-// Each splits a pattern into characters, capturing those that are escaped.
-var (
-	iamEscape    = regexp.MustCompile(`(?s)\$\{(.)\}|.`)
-	filterEscape = regexp.MustCompile(`(?s)\\(.)|.`)
-)
+func (r request) conditionKeys(target resource) conditionKeys {
+	keys := conditionKeys{
+		"ec2:SourceInstanceARN": {arn("ec2", "instance/"+r.caller.ID)},
+		"aws:TagKeys":           slices.Collect(maps.Keys(target.requestTags)),
+	}
+	maps.Copy(keys, target.keys)
+	for key, value := range target.tags {
+		keys["aws:ResourceTag/"+key], keys[r.service+":ResourceTag/"+key] = []string{value}, []string{value}
+	}
+	for key, value := range target.requestTags {
+		keys["aws:RequestTag/"+key] = []string{value}
+	}
+	return keys
+}
 
-// matches reports whether value fits one of the wildcard patterns.
-func matches(escape *regexp.Regexp, patterns []string, value string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		if !strings.ContainsAny(pattern, `*?$\`) {
-			return pattern == value
+// refusal says, in IAM's words, why the policy does not allow a call. It is "" if it does.
+// A condition that is not simulated makes an Allow fail and a Deny apply.
+func (p *Policy) refusal(action, target string, keys conditionKeys) string {
+	reason := "because no identity-based policy allows the " + action + " action"
+	for _, s := range p.Statement {
+		if !matches(iamEscape, s.Action, action) || !matches(iamEscape, keys.expand(s.Resource), target) {
+			continue
 		}
-		var expression strings.Builder
-		for _, part := range escape.FindAllStringSubmatch(pattern, -1) {
-			switch {
-			case part[1] != "":
-				expression.WriteString(regexp.QuoteMeta(part[1]))
-			case part[0] == "*" || part[0] == "?":
-				expression.WriteString("." + part[0])
-			default:
-				expression.WriteString(regexp.QuoteMeta(part[0]))
-			}
+		switch holds, simulated := keys.satisfy(s.Condition); {
+		case s.Effect == "Deny" && (holds || !simulated):
+			return "with an explicit deny in an identity-based policy"
+		case s.Effect != "Deny" && holds:
+			reason = ""
 		}
-		return regexp.MustCompile("(?s)^" + expression.String() + "$").MatchString(value)
-	})
+	}
+	return reason
+}
+
+func (r request) denial(action, target, reason string) *Fault {
+	denial := protocols[r.service].denied
+	denial.Message += fmt.Sprintf("User: arn:aws:sts::%s:assumed-role/node/%s is not authorized to perform: %s on resource: %s %s",
+		account, r.caller.ID, action, target, reason)
+	return &denial
 }

@@ -137,7 +137,10 @@ func (m *Machine) Destroy() {
 }
 
 // Reboot keeps the root volume and the attachments. The NVMe numbers come back in reverse order.
-func (m *Machine) Reboot() error {
+func (m *Machine) Reboot() error { return m.restart(func(*Volume) error { return nil }) }
+
+// restart hands each disk but the root to whileUnplugged.
+func (m *Machine) restart(whileUnplugged func(*Volume) error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	disks := m.powerOff()
@@ -145,7 +148,7 @@ func (m *Machine) Reboot() error {
 		return err
 	}
 	for _, d := range slices.Backward(disks[1:]) {
-		if err := m.plug(d.volume, d.device); err != nil {
+		if err := errors.Join(whileUnplugged(d.volume), m.plug(d.volume, d.device)); err != nil {
 			return err
 		}
 	}

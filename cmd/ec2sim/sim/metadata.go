@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -15,8 +16,11 @@ func (i *Instance) accessKey() string { return fmt.Sprintf("ASIA%s%d", i.ID[2:],
 
 func (c *Cloud) serveMetadata(w http.ResponseWriter, r *http.Request, instance *Instance) {
 	token, status, body, silent := "token-"+instance.ID, http.StatusOK, "", false
+	path := strings.TrimSuffix(strings.TrimPrefix(r.URL.Path, "/latest/"), "/")
 	c.With(func() {
-		switch {
+		switch planned, faulty := instance.nextMetadataFault(path); {
+		case faulty:
+			status, body = planned, http.StatusText(planned)
 		case r.Method == http.MethodPut:
 			w.Header().Set(tokenTTLHeader, r.Header.Get(tokenTTLHeader))
 			body, silent = token, instance.BeyondHopLimit
@@ -25,11 +29,14 @@ func (c *Cloud) serveMetadata(w http.ResponseWriter, r *http.Request, instance *
 			status = http.StatusUnauthorized
 		default:
 			var found bool
-			if body, found = instance.metadata()[strings.TrimSuffix(strings.TrimPrefix(r.URL.Path, "/latest/"), "/")]; !found {
+			if body, found = instance.metadata()[path]; !found {
 				status, body = http.StatusNotFound, "<html><h1>404 - Not Found</h1></html>"
 			}
 		}
 	})
+	if status == 0 {
+		panic(http.ErrAbortHandler)
+	}
 	if silent {
 		<-r.Context().Done()
 		return
@@ -38,12 +45,29 @@ func (c *Cloud) serveMetadata(w http.ResponseWriter, r *http.Request, instance *
 	fmt.Fprint(w, body)
 }
 
+func (i *Instance) nextMetadataFault(path string) (status int, found bool) {
+	for _, key := range []string{path, "any"} {
+		if queue := i.MetadataFaults[key]; len(queue) > 0 {
+			i.MetadataFaults[key] = queue[1:]
+			return queue[0], true
+		}
+	}
+	return 0, false
+}
+
+func (i *Instance) ipv6Only() bool { return strings.Contains(i.IP, ":") }
+
 func (i *Instance) metadata() map[string]string {
+	addressPath, privateIP := "meta-data/local-ipv4", strconv.Quote(i.IP)
+	if i.ipv6Only() {
+		addressPath, privateIP = "meta-data/ipv6", "null"
+	}
 	items := map[string]string{
-		"dynamic/instance-identity/document": fmt.Sprintf(`{"instanceId":%q,"region":%q,"availabilityZone":%q,"privateIp":%q,"accountId":%q}`,
-			i.ID, Region, i.Zone, i.IP, account),
+		"dynamic/instance-identity/document": fmt.Sprintf(`{"instanceId":%q,"region":%q,"availabilityZone":%q,"privateIp":%s,"accountId":%q,"instanceType":%q}`,
+			i.ID, Region, i.Zone, privateIP, account, i.Type),
 		"meta-data/instance-id":                 i.ID,
-		"meta-data/local-ipv4":                  i.IP,
+		"meta-data/instance-type":               i.Type,
+		addressPath:                             i.IP,
 		"meta-data/placement/region":            Region,
 		"meta-data/placement/availability-zone": i.Zone,
 	}

@@ -8,6 +8,8 @@ import (
 	"strings"
 )
 
+const maxFilterValues = 200
+
 // list returns the values of prefix.1, prefix.2 and so on.
 func (r request) list(prefix string) (values []string) {
 	for i := 1; r.form.Has(fmt.Sprint(prefix, ".", i)); i++ {
@@ -41,6 +43,9 @@ func (r request) tagsOnCreation(kind string) map[string]string {
 func (r request) passesFilters(tags map[string]string, values map[string][]string) (bool, *Fault) {
 	for i := 1; r.form.Has(fmt.Sprintf("Filter.%d.Name", i)); i++ {
 		name, patterns := r.form.Get(fmt.Sprintf("Filter.%d.Name", i)), r.list(fmt.Sprintf("Filter.%d.Value", i))
+		if len(patterns) > maxFilterValues {
+			return false, fault("FilterLimitExceeded", "The maximum number of filter values specified on a single call is %d", maxFilterValues)
+		}
 		candidates, known := values[name]
 		switch key, byTag := strings.CutPrefix(name, "tag:"); {
 		case byTag:

@@ -42,6 +42,7 @@ func (m *Machine) layRoot(fresh bool) error {
 		mount("tmpfs", "/tmp", "tmpfs", 0, ""),
 		makeDevices,
 		mountProc,
+		renewBootID,
 		func() error { return unix.Sethostname([]byte(m.ID)) },
 		func() error { return m.publish(rootDisk) },
 		func() error {
@@ -98,6 +99,16 @@ func mountProc() error {
 		return fmt.Errorf("mount /proc: %w: %s", err, output)
 	}
 	return nil
+}
+
+// renewBootID covers the kernel's, which a simulated reboot would leave the same.
+func renewBootID() error {
+	const random, bootID = "/proc/sys/kernel/random/", "/dev/.boot_id"
+	id, err := os.ReadFile(random + "uuid")
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(bootID, id, 0o444), unix.Mount(bootID, random+"boot_id", "", unix.MS_BIND, ""))
 }
 
 // forgetHost hides, in the overlay, what would make a new instance act like this computer.

@@ -31,6 +31,8 @@ type Volume struct {
 	// Image is a sparse file with no name, so that nothing is left however the process ends.
 	Image   *os.File
 	history []attachment
+	// local marks an instance store disk, which EC2 does not list.
+	local bool
 }
 
 // An attachment with no holder means that the volume is available.

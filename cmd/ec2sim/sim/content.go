@@ -1,0 +1,89 @@
+package sim
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"strings"
+	"unicode/utf8"
+)
+
+// contentActions are the three places that a file can come from.
+var contentActions = map[string]action{
+	"GetObject":      {(*Cloud).getObject, (*Cloud).namedObject},
+	"GetParameter":   {(*Cloud).getParameter, (*Cloud).namedParameter},
+	"GetSecretValue": {(*Cloud).getSecretValue, (*Cloud).namedSecret},
+}
+
+func (c *Cloud) namedObject(r request) []resource { return []resource{{arn: "arn:aws:s3:::" + r.path}} }
+
+// getObject admits that a key is missing only to a caller who may list the bucket.
+func (c *Cloud) getObject(r request) (any, *Fault) {
+	if object, ok := c.Objects[r.path]; ok {
+		return object, nil
+	}
+	bucket, _, _ := strings.Cut(r.path, "/")
+	return nil, cmp.Or(r.authorise("s3:ListBucket", resource{arn: "arn:aws:s3:::" + bucket}),
+		&Fault{Code: "NoSuchKey", Message: "The specified key does not exist.", Status: http.StatusNotFound})
+}
+
+type secretRequest struct {
+	Name, SecretID string
+	WithDecryption bool
+}
+
+func (r request) secret() (s secretRequest) {
+	_ = json.Unmarshal(r.body, &s) // a bad request names nothing that exists
+	return s
+}
+
+func (c *Cloud) namedParameter(r request) []resource {
+	name := r.secret().Name
+	if !strings.HasPrefix(name, "arn:") {
+		name = arn("ssm", "parameter/"+strings.TrimPrefix(name, "/"))
+	}
+	return []resource{{arn: name}}
+}
+
+// getParameter treats every parameter as a SecureString.
+func (c *Cloud) getParameter(r request) (any, *Fault) {
+	asked := r.secret()
+	value, found := c.Parameters[strings.TrimPrefix(asked.Name, arn("ssm", "parameter"))]
+	if !found {
+		return nil, &Fault{Code: "ParameterNotFound"}
+	}
+	if !asked.WithDecryption {
+		value = "ciphertext"
+	}
+	type parameter struct{ Name, Type, Value string }
+	return struct{ Parameter parameter }{parameter{asked.Name, "SecureString", value}}, nil
+}
+
+// secretSuffix stands for the six random characters that end a secret's ARN.
+const secretSuffix = "-AbCdEf"
+
+func (r request) secretName() string {
+	id := r.secret().SecretID
+	if name, isARN := strings.CutPrefix(id, arn("secretsmanager", "secret:")); isARN {
+		return strings.TrimSuffix(name, secretSuffix)
+	}
+	return id
+}
+
+func (c *Cloud) namedSecret(r request) []resource {
+	if name := r.secretName(); strings.HasPrefix(name, "arn:") {
+		return []resource{{arn: name}}
+	}
+	return []resource{{arn: arn("secretsmanager", "secret:"+r.secretName()+secretSuffix)}}
+}
+
+func (c *Cloud) getSecretValue(r request) (any, *Fault) {
+	switch value, found := c.Secrets[r.secretName()]; {
+	case !found:
+		return nil, fault("ResourceNotFoundException", "Secrets Manager can't find the specified secret.")
+	case utf8.ValidString(value):
+		return struct{ SecretString string }{value}, nil
+	default:
+		return struct{ SecretBinary []byte }{[]byte(value)}, nil
+	}
+}
