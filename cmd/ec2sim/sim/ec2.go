@@ -9,11 +9,10 @@ import (
 )
 
 var ec2Actions = map[string]action{
-	"DescribeVolumes":         {perform: (*Cloud).describeVolumes},
-	"AttachVolume":            {(*Cloud).attachVolume, (*Cloud).volumeAndInstance},
-	"DetachVolume":            {(*Cloud).detachVolume, (*Cloud).volumeAndInstance},
-	"DescribeInstances":       {perform: (*Cloud).describeInstances},
-	"DescribeLaunchTemplates": {perform: (*Cloud).describeLaunchTemplates},
+	"DescribeVolumes":   {perform: (*Cloud).describeVolumes},
+	"AttachVolume":      {(*Cloud).attachVolume, (*Cloud).volumeAndInstance},
+	"DetachVolume":      {(*Cloud).detachVolume, (*Cloud).volumeAndInstance},
+	"DescribeInstances": {perform: (*Cloud).describeInstances},
 }
 
 func (c *Cloud) volumeAndInstance(r request) []resource {
@@ -50,10 +49,10 @@ func (v *Volume) attachmentXML(a attachment) attachmentXML {
 	return attachmentXML{v.ID, a.holder.ID, a.device, a.state, a.since.UTC(), v.DeleteOnTermination}
 }
 
-func (v *Volume) xml(a attachment) volumeXML {
+func (v *Volume) xml(a attachment, tags map[string]string) volumeXML {
 	described := volumeXML{
 		ID: v.ID, Size: max(1, v.Size>>30), Snapshot: v.Snapshot, Zone: v.Zone, Status: v.status(a), Created: v.Created.UTC(),
-		Type: v.Type, IOPS: v.IOPS, Throughput: v.Throughput, KMSKey: v.KMSKey, Encrypted: v.Encrypted, MultiAttach: v.MultiAttach, Tags: tagsXML(v.Tags),
+		Type: v.Type, IOPS: v.IOPS, Throughput: v.Throughput, KMSKey: v.KMSKey, Encrypted: v.Encrypted, MultiAttach: v.MultiAttach, Tags: tagsXML(tags),
 	}
 	if a.holder != nil {
 		described.Attachments = []attachmentXML{v.attachmentXML(a)}
@@ -80,20 +79,22 @@ func (c *Cloud) describeVolumes(r request) (any, *Fault) {
 		Volumes   []volumeXML `xml:"volumeSet>item"`
 		NextToken string      `xml:"nextToken,omitempty"`
 	}
-	ids := r.list("VolumeId")
+	ids, asOf := r.list("VolumeId"), time.Now().Add(-c.Staleness)
+	// Only a volume from a snapshot is listed late. The others were there before the test began.
+	listed := func(v *Volume) bool { return v != nil && (v.Snapshot == "" || !v.Created.After(asOf)) }
 	for _, id := range ids {
-		if c.volume(id) == nil {
+		if !listed(c.volume(id)) {
 			return nil, fault("InvalidVolume.NotFound", "The volume '%s' does not exist.", id)
 		}
 	}
 	for _, v := range c.volumes {
-		a := v.attachmentAt(time.Now().Add(-c.Staleness))
-		passes, failure := r.passesFilters(v.Tags, v.filterValues(a))
+		a, tags := v.attachmentAt(asOf), v.tagsAt(asOf)
+		passes, failure := r.passesFilters(tags, v.filterValues(a))
 		if failure != nil {
 			return nil, failure
 		}
-		if passes && (len(ids) == 0 || slices.Contains(ids, v.ID)) {
-			page.Volumes = append(page.Volumes, v.xml(a))
+		if passes && listed(v) && (len(ids) == 0 || slices.Contains(ids, v.ID)) {
+			page.Volumes = append(page.Volumes, v.xml(a, tags))
 		}
 	}
 	page.Volumes, page.NextToken = paginate(c, r, page.Volumes)
@@ -163,15 +164,4 @@ func (c *Cloud) detachVolume(r request) (any, *Fault) {
 	v.record(a)
 	c.settleLater(v)
 	return v.attachmentXML(a), nil
-}
-
-func (c *Cloud) describeLaunchTemplates(r request) (any, *Fault) {
-	g := c.groups[strings.TrimPrefix(r.form.Get("LaunchTemplateId.1"), templatePrefix)]
-	if g == nil {
-		return nil, fault("InvalidLaunchTemplateId.NotFound", "The launch template does not exist.")
-	}
-	return struct {
-		Latest  int `xml:"launchTemplates>item>latestVersionNumber"`
-		Default int `xml:"launchTemplates>item>defaultVersionNumber"`
-	}{g.LatestVersion, g.DefaultVersion}, nil
 }

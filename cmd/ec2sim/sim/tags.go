@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 )
 
@@ -54,6 +55,9 @@ func (c *Cloud) tagSets(r request) (sets []map[string]string, failure *Fault) {
 		found, notFound := c.findResource(id)
 		if found.tags == nil {
 			return nil, fault(notFound, "The ID '%s' does not exist", id)
+		}
+		if v := c.volume(id); v != nil {
+			v.formerTags = append(v.formerTags, formerTags{maps.Clone(v.Tags), time.Now()})
 		}
 		sets = append(sets, found.tags)
 	}

@@ -29,8 +29,9 @@ type Volume struct {
 	Bounces int
 
 	// Image is a sparse file with no name, so that nothing is left however the process ends.
-	Image   *os.File
-	history []attachment
+	Image      *os.File
+	history    []attachment
+	formerTags []formerTags
 	// local marks an instance store disk, which EC2 does not list.
 	local bool
 }
@@ -40,6 +41,12 @@ type attachment struct {
 	holder        *Instance
 	device, state string
 	since         time.Time
+}
+
+// formerTags are what a volume had before a call changed them.
+type formerTags struct {
+	tags  map[string]string
+	until time.Time
 }
 
 // AddVolume fills in what v leaves out, and gives it an image of zeros.
@@ -96,6 +103,15 @@ func (v *Volume) attachmentAt(moment time.Time) (a attachment) {
 		}
 	}
 	return a
+}
+
+func (v *Volume) tagsAt(moment time.Time) map[string]string {
+	for _, former := range v.formerTags {
+		if former.until.After(moment) {
+			return former.tags
+		}
+	}
+	return v.Tags
 }
 
 func (v *Volume) record(a attachment) {

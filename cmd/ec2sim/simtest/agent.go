@@ -36,7 +36,7 @@ func Build(program string) string {
 		panic(err)
 	}
 	path := filepath.Join(root, "bin", "test", program)
-	goTool("build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "nodeagent/cmd/"+program)
+	goTool("build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w -X main.version=0.0.0-test", "-o", path, "nodeagent/cmd/"+program)
 	dependOnSources(root)
 	return path
 }
