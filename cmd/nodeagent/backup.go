@@ -2,4 +2,4 @@ package main
 
 import "github.com/spf13/cobra"
 
-func backupCommands(*invocation) []*cobra.Command { return nil }
+func backupCommands(in *invocation) []*cobra.Command { return []*cobra.Command{restoreCommand(in)} }

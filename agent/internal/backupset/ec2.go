@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -45,7 +44,6 @@ func List(ctx context.Context, client *ec2.Client, group string) ([]Set, error) 
 type Volume struct {
 	ID, Zone, State, Type, Snapshot string
 	IOPS, Throughput                int32
-	Created                         time.Time
 	// Holder is the instance that has the volume or is attaching it, and Device is the attachment's name.
 	Holder, Device string
 	Tags           map[string]string
@@ -55,6 +53,11 @@ type Volume struct {
 func (v Volume) Has(key string) bool {
 	_, found := v.Tags[key]
 	return found
+}
+
+// IsRoot knows an instance's root volume by its attachment name.
+func (v Volume) IsRoot() bool {
+	return slices.Contains([]string{"/dev/xvda", "/dev/sda1", "/dev/sda"}, v.Device)
 }
 
 // Volumes returns the volumes that pass every filter, sorted by id. It makes one attempt.
@@ -69,7 +72,7 @@ func Volumes(ctx context.Context, client *ec2.Client, filters ...types.Filter) (
 			volume := Volume{
 				ID: aws.ToString(v.VolumeId), Zone: aws.ToString(v.AvailabilityZone), State: string(v.State), Type: string(v.VolumeType),
 				Snapshot: aws.ToString(v.SnapshotId), IOPS: aws.ToInt32(v.Iops), Throughput: aws.ToInt32(v.Throughput),
-				Created: aws.ToTime(v.CreateTime), Tags: tagMap(v.Tags),
+				Tags: tagMap(v.Tags),
 			}
 			for _, a := range v.Attachments {
 				if a.State != types.VolumeAttachmentStateDetached {

@@ -1,0 +1,137 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"nodeagent/agent/restore"
+)
+
+// setTime rounds up to a second, so that the text, given to --set, selects this set.
+func setTime(set restore.SetInfo) string {
+	return set.Time.Add(time.Second - 1).UTC().Format(time.RFC3339)
+}
+
+func setAge(set restore.SetInfo) string {
+	const day = 24 * time.Hour
+	switch age := max(0, time.Since(set.Time)); {
+	case age < time.Minute:
+		return fmt.Sprintf("%d s", age/time.Second)
+	case age < time.Hour:
+		return fmt.Sprintf("%d min", age/time.Minute)
+	case age < 2*day:
+		return fmt.Sprintf("%d h %d min", age/time.Hour, age%time.Hour/time.Minute)
+	default:
+		return fmt.Sprintf("%d days %d h", age/day, age%day/time.Hour)
+	}
+}
+
+func (p *page) backupSets(groups []string, sets []restore.SetInfo) {
+	rows := [][]string{{"GROUP", "SET", "TIME", "AGE", "KIND", "STATE", "VOLUMES"}}
+	for _, set := range sets {
+		rows = append(rows, []string{set.Group, set.ID, setTime(set), setAge(set), set.Kind, set.State, strings.Join(set.Volumes, ", ")})
+	}
+	if len(sets) > 0 {
+		p.table(rows)
+	}
+	for _, group := range groups {
+		if !slices.ContainsFunc(sets, func(set restore.SetInfo) bool { return set.Group == group }) {
+			p.line("%s has no backup set. `nodeagent backup` on its node makes one.", group)
+		}
+	}
+}
+
+func (p *page) restorePlan(nodes []*restore.Node, options restore.Options) {
+	for _, n := range nodes {
+		p.line("%s goes back to %s, which is %s ago (%s, %s).", n.Group, setTime(n.Set), setAge(n.Set), n.Set.ID, n.Set.Kind)
+		if n.Resumed {
+			p.line("This resumes a restore that did not finish. To restore afresh, let it finish and then run it again.")
+		}
+		p.table(planRows(n, options))
+		p.restoreWarnings(n)
+		p.line("")
+	}
+	p.line("Nothing is deleted. What was written after the backup stays only on the retired volumes.")
+	if options.Zone == "" {
+		p.line("Each node is down until its replacement is in service. The health of its peers is not checked.")
+	} else {
+		p.line("No instance is replaced. The remaining steps are printed at the end.")
+	}
+}
+
+func planRows(n *restore.Node, options restore.Options) (rows [][]string) {
+	for _, v := range n.Volumes {
+		detail := fmt.Sprintf("%d GiB %s in %s, from %s", v.SizeGiB, v.Type, n.Zone, v.Snapshot)
+		if v.ID != "" {
+			detail += ", already created as " + v.ID
+		}
+		if v.OriginalGone {
+			detail += "; the original, " + v.Original + ", is gone"
+		}
+		rows = append(rows, []string{"  Create", v.Name, detail})
+	}
+	for _, old := range n.Retired {
+		detail := old.ID + " in " + old.Zone
+		if old.Holder != "" {
+			detail += ", attached to " + old.Holder
+		}
+		rows = append(rows, []string{"  Retire and keep", old.Name, detail})
+	}
+	for _, instance := range n.Instances {
+		if options.Zone == "" {
+			rows = append(rows, []string{"  Terminate", "instance", instance.ID + ", which is " + instance.State})
+		}
+	}
+	return rows
+}
+
+func (p *page) restoreWarnings(n *restore.Node) {
+	for _, warning := range n.Warnings {
+		p.line("  %s %s", p.paint(yellow, "Warning:"), warning)
+	}
+}
+
+func (p *page) restoreResult(report restoreReport, options restore.Options) {
+	if len(report.Terraform) == 0 {
+		return
+	}
+	var gone []string
+	for _, n := range report.Nodes {
+		if n.Replacement == "" {
+			p.line("\n%s has new volumes from %s in %s, but no instance is in service on them yet.", n.Group, n.Set.ID, n.Zone)
+		} else {
+			p.line("\n%s is restored from %s, and %s is in service.", n.Group, n.Set.ID, n.Replacement)
+		}
+		var rows [][]string
+		for _, v := range n.Volumes {
+			rows = append(rows, []string{"  New", v.Name, v.ID})
+			if v.OriginalGone {
+				gone = append(gone, v.Original)
+			}
+		}
+		for _, old := range n.Retired {
+			rows = append(rows, []string{"  Retired and kept", old.Name, old.ID})
+		}
+		p.table(rows)
+		p.restoreWarnings(n)
+	}
+	p.line("\nThe retired volumes cost money until you delete them. docs/backup.md shows how to undo a restore.")
+	p.line("\nIf Terraform manages the volumes, import the new ones. Check each address with `terraform state list` first:")
+	p.line("  %s", strings.Join(report.Terraform, "\n  "))
+	if len(gone) > 0 {
+		p.line("%s %s no longer exists. Run those lines before any apply, which would create a blank volume with the same tags.",
+			p.paint(yellow, "Warning:"), strings.Join(gone, ", "))
+	}
+	if options.Zone == "" {
+		p.line("Then apply once.")
+		return
+	}
+	p.line("Then change each node's subnet to one in %s, and apply.", options.Zone)
+	for _, n := range report.Nodes {
+		for _, instance := range n.Instances {
+			p.line("Then, if %s still exists, end it:\n  aws autoscaling terminate-instance-in-auto-scaling-group --instance-id %[1]s --no-should-decrement-desired-capacity", instance.ID)
+		}
+	}
+}
