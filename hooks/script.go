@@ -1,4 +1,4 @@
-// Package hooks runs the user's bash functions, and knows for certain whether each one returned 0.
+// Package hooks runs the user's bash functions and commands, and knows for certain whether each one returned 0.
 package hooks
 
 import (
@@ -10,6 +10,8 @@ import (
 	"io"
 	"os/exec"
 	"strings"
+
+	"nodeagent/internal/problem"
 )
 
 // The functions that a script defines.
@@ -24,7 +26,7 @@ const maxScriptSize = 1 << 20
 var (
 	// ErrScript marks a script that cannot be used as it is.
 	ErrScript = errors.New("bad hook script")
-	// ErrFailed marks a function that failed or ran out of time.
+	// ErrFailed marks a function or command that failed or ran out of time.
 	ErrFailed = errors.New("hook failed")
 )
 
@@ -40,23 +42,25 @@ func Read(ctx context.Context, location string, source io.Reader, pin string) (*
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", location, err)
 	}
-	problem := ""
+	bad := func(format string, args ...any) *problem.Error {
+		return problem.New("%w: %s: %s", ErrScript, location, fmt.Sprintf(format, args...))
+	}
 	switch sum := fmt.Sprintf("%x", sha256.Sum256(text)); {
 	case len(text) > maxScriptSize:
-		problem = "it is over 1 MiB; deliver large content through `files`"
+		return nil, bad("it is over 1 MiB").WithRemedy("deliver large content through `files`")
 	case pin != "" && !strings.EqualFold(pin, sum):
-		problem = fmt.Sprintf("its sha256 is %s, but hooks.sha256 is %s; update the pin if the change is yours", sum, pin)
+		return nil, bad("its sha256 is %s, but hooks.sha256 is %s", sum, pin).WithRemedy("update the pin if the change is yours")
 	case bytes.Contains(text, []byte("\r\n")):
-		problem = "it has Windows (CRLF) line ends, which bash takes as part of each command; convert it with `sed -i 's/\\r$//'`"
+		return nil, bad("it has Windows (CRLF) line ends, which bash takes as part of each command").WithRemedy("convert it with `sed -i 's/\\r$//'`")
 	case bytes.HasPrefix(text, []byte("\uFEFF")):
-		problem = "it starts with a byte order mark (BOM), which bash takes as a command; save it as UTF-8 without one"
-	default:
-		if problem, err = syntaxError(ctx, text); err != nil {
-			return nil, err
-		}
+		return nil, bad("it starts with a byte order mark (BOM), which bash takes as a command").WithRemedy("save it as UTF-8 without one")
 	}
-	if problem != "" {
-		return nil, fmt.Errorf("%w: %s: %s", ErrScript, location, problem)
+	fault, err := syntaxError(ctx, text)
+	if err != nil {
+		return nil, err
+	}
+	if fault != "" {
+		return nil, bad("%s", fault)
 	}
 	return &Script{location, text}, nil
 }

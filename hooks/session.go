@@ -1,19 +1,15 @@
 package hooks
 
 import (
-	"cmp"
-	"encoding/json"
-	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
+	"context"
 	"slices"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
-	"github.com/google/renameio/v2"
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"nodeagent/volumes/poll"
 )
 
 const (
@@ -23,127 +19,113 @@ const (
 	killGrace = time.Second
 )
 
-// A session is a hook's bash and all that it started. It is wider than the process group, which
-// `timeout` and `set -m` leave.
+// A session is one bash and all that it started: whatever has its mark or its session id, and their
+// descendants. After an upgrade, the `watch` of an earlier release reads the first three fields.
 type session struct {
 	Leader int `json:"leader"`
 	// Started tells the leader from a later process with the same pid.
-	Started string `json:"started"`
-	// Spared were left by a function that succeeded. It will not run again, so they must stay.
-	Spared []int `json:"spared"`
+	Started uint64 `json:"started,string"`
+	// Spared and SparedMarks were left by a function that succeeded. It will not run again, so they must stay.
+	Spared      []int  `json:"spared"`
+	SparedMarks []mark `json:"spared_marks"`
+	Mark        mark   `json:"mark"`
+	// Ending is set by another agent before it sends any signal.
+	Ending bool `json:"ending"`
 }
 
-type process struct {
-	parent, session int
-	started         string
-}
-
-// readProcess reports false for a process that has ended, reaped or not.
-func readProcess(pid int) (process, bool) {
-	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	// The fields of proc_pid_stat(5) from the third on; the second may hold spaces.
-	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-	if len(fields) < 20 || fields[0] == "Z" {
-		return process{}, false
-	}
-	parent, _ := strconv.Atoi(fields[1])
-	session, _ := strconv.Atoi(fields[3])
-	return process{parent, session, fields[19]}, true
-}
-
-func newSession(leader int) session {
+// newSession marks a leader that has started nothing yet.
+func newSession(leader int, quiet bool) session {
 	p, _ := readProcess(leader)
-	return session{Leader: leader, Started: p.started}
+	return session{Leader: leader, Started: p.started, Mark: setMark(leader, newMark(quiet))}
 }
 
-// members lists the live processes, but for the spared and their descendants.
+// members lists the live processes that are not spared, the leader first.
 func (s *session) members() []int {
-	if leader, alive := readProcess(s.Leader); alive && leader.started != s.Started {
+	pids := listPIDs()
+	// A health check usually leaves nothing, and this finds that out cheaply.
+	if !slices.ContainsFunc(pids, s.mayHave) {
 		return nil
 	}
-	parents := map[int]int{}
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			if p, alive := readProcess(pid); alive && p.session == s.Leader {
-				parents[pid] = p.parent
+	processes, marks, own := map[int]process{}, map[int]mark{}, s.Mark
+	for _, pid := range pids {
+		p, alive := readProcess(pid)
+		if !alive {
+			continue
+		}
+		processes[pid], marks[pid] = p, readMark(pid)
+		// Marks are random. One that an older process has too proves nothing.
+		if marks[pid] == s.Mark && p.started < s.Started {
+			own = 0
+		}
+	}
+	leader, alive := processes[s.Leader]
+	idReused := alive && leader.started != s.Started
+
+	// The nearest ancestor with a known mark decides.
+	belongs := func(pid int) (inSession bool) {
+		for range processes { // bounded, since pids may be reused while they are read
+			p, alive := processes[pid]
+			switch {
+			case !alive:
+				return inSession
+			case own != 0 && marks[pid] == own && !inContainer(pid):
+				return true
+			case slices.Contains(s.SparedMarks, marks[pid]) || slices.Contains(s.Spared, pid):
+				return false
 			}
+			inSession = inSession || p.session == s.Leader && !idReused
+			pid = p.parent
 		}
+		return inSession
 	}
-	var members []int
-	for pid := range parents {
-		ancestor := pid
-		for ancestor != 0 && !slices.Contains(s.Spared, ancestor) {
-			ancestor = parents[ancestor]
-		}
-		if ancestor == 0 {
-			members = append(members, pid)
-		}
+	members := slices.DeleteFunc(pids, func(pid int) bool { return !belongs(pid) })
+	// Signalled first, it cannot start anything more.
+	if i := slices.Index(members, s.Leader); i > 0 {
+		members[0], members[i] = members[i], members[0]
 	}
-	slices.Sort(members) // the leader first, before it can start anything more
 	return members
 }
 
+func (s *session) mayHave(pid int) bool {
+	id, _ := unix.Getsid(pid)
+	return id == s.Leader || s.Mark != 0 && readMark(pid) == s.Mark
+}
+
+// spareAll keeps all that the leader has started so far, and all that those go on to start.
 func (s *session) spareAll() {
 	s.Spared = append(s.Spared, slices.DeleteFunc(s.members(), func(pid int) bool { return pid == s.Leader })...)
-}
-
-func (s *session) end() {
-	// SIGTERM goes out once, so that what a trap starts for cleaning up may finish.
-	s.signal(syscall.SIGTERM)
-	for start := time.Now(); len(s.members()) > 0 && time.Since(start) < termGrace+killGrace; time.Sleep(10 * time.Millisecond) {
-		if time.Since(start) >= termGrace {
-			s.signal(syscall.SIGKILL)
-		}
+	if s.Mark == 0 {
+		return
 	}
+	s.SparedMarks = append(s.SparedMarks, s.Mark)
+	for slices.Contains(s.SparedMarks, s.Mark) {
+		s.Mark = newMark(false)
+	}
+	s.Mark = setMark(s.Leader, s.Mark)
 }
 
-func (s *session) signal(signal syscall.Signal) {
-	for _, pid := range s.members() {
+// end reports false if a process is left, stuck in the kernel.
+func (s *session) end() (gone bool) {
+	// SIGTERM goes out once, so that what a trap starts for cleaning up may finish.
+	return s.signal(syscall.SIGTERM) == 0 || s.awaitEnd(termGrace, 0) || s.awaitEnd(killGrace, syscall.SIGKILL)
+}
+
+// awaitEnd repeats the signal, where 0 sends none, until no process is left.
+func (s *session) awaitEnd(limit time.Duration, signal syscall.Signal) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	return poll.Waiter{Log: zap.NewNop().Sugar()}.Until(ctx, poll.Every(20*time.Millisecond), func() error {
+		if s.signal(signal) > 0 {
+			return poll.Pending("the processes to end")
+		}
+		return nil
+	}) == nil
+}
+
+func (s *session) signal(signal syscall.Signal) (count int) {
+	members := s.members()
+	for _, pid := range members {
 		_ = syscall.Kill(pid, signal) // it may have just ended
 	}
-}
-
-func (r Runner) recordPath() string {
-	return filepath.Join(r.RunDir, cmp.Or(r.command, "hook")+".json")
-}
-
-func (s *Shell) record() error {
-	data, err := json.Marshal(s.session)
-	if err != nil {
-		return err
-	}
-	return renameio.WriteFile(s.runner.recordPath(), data, 0o600, renameio.WithTempDir(s.runner.RunDir))
-}
-
-func (r Runner) recorded() (s session, err error) {
-	data, err := os.ReadFile(r.recordPath())
-	if err != nil {
-		return s, err
-	}
-	err = json.Unmarshal(data, &s)
-	return s, err
-}
-
-// forget leaves the record alone if a drain has replaced it.
-func (r Runner) forget(s session) {
-	if now, err := r.recorded(); err == nil && now.Leader == s.Leader {
-		_ = os.Remove(r.recordPath()) // a record left behind names only processes that have ended
-	}
-}
-
-// EndRunning ends the hook of another agent, living or killed.
-func (r Runner) EndRunning() error {
-	s, err := r.recorded()
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if s.Leader > 1 && len(s.members()) > 0 {
-		r.Log.Warnf("ending a hook that is still running, in session %d", s.Leader)
-		s.end()
-	}
-	r.forget(s)
-	return nil
+	return len(members)
 }

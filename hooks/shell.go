@@ -5,19 +5,16 @@ import (
 	"bytes"
 	"context"
 	_ "embed"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/google/renameio/v2"
 	"go.uber.org/zap"
-	"golang.org/x/sys/unix"
 )
 
 //go:embed driver.bash
@@ -26,27 +23,12 @@ var driver string
 // exitGrace is the time that a script's EXIT trap gets.
 const exitGrace = 5 * time.Second
 
-// Runner starts shells, one at a time.
-type Runner struct {
-	// RunDir is a directory that is empty after a reboot.
-	RunDir string
-	// CopyPath is where a script that is not on disk is put to be sourced.
-	CopyPath string
-	LogPath  string
-	Log      *zap.SugaredLogger
-
-	command string
-}
-
 // Shell is one bash that has sourced the script.
 type Shell struct {
-	runner    Runner
-	bash      *exec.Cmd
-	control   *os.File
-	replies   chan string
-	exited    chan struct{}
+	bash      *bash
+	control   *control
 	output    *relay
-	session   session
+	log       *zap.SugaredLogger
 	functions []string
 }
 
@@ -57,17 +39,24 @@ func (r Runner) Start(ctx context.Context, script *Script, nodeID, nodeIP string
 	if err != nil {
 		return nil, err
 	}
-	s := &Shell{runner: r, replies: make(chan string, 1), exited: make(chan struct{})}
-	s.bash = exec.Command("bash", "--norc", "-c", driver, "nodeagent-hooks", path, nodeID, nodeIP) //nolint:noctx // end stops the whole session
-	s.bash.Dir, s.bash.SysProcAttr = "/", &syscall.SysProcAttr{Setsid: true}
-	s.bash.Env = slices.Concat(inheritedEnvironment(), []string{"HOME=/root"}, env)
-	if err := s.launch(); err != nil {
-		return nil, fmt.Errorf("start bash: %w", err)
+	control, err := newControl()
+	if err != nil {
+		return nil, err
 	}
-	var defined string
-	if err = s.record(); err == nil {
-		defined, err = s.ask(ctx, "the top level of "+script.location)
+	output, err := startRelay(r.LogPath, r.Log)
+	if err != nil {
+		control.close()
+		return nil, err
 	}
+	args := append([]string{driver, "nodeagent-hooks", path, nodeID, nodeIP}, control.address()...)
+	bash, err := r.startBash(bashSpec{record: shellRecord, args: args, env: r.withWorkingTempDir(env), output: output.input})
+	if err != nil {
+		control.close()
+		output.close()
+		return nil, err
+	}
+	s := &Shell{bash: bash, control: control, output: output, log: r.Log}
+	defined, err := s.ask(ctx, "the top level of "+script.location)
 	if err != nil {
 		s.Close()
 		return nil, err
@@ -79,108 +68,122 @@ func (r Runner) Start(ctx context.Context, script *Script, nodeID, nodeIP string
 // place returns a path that holds the checked text. That is the script's own where possible, so
 // that it can find its neighbours through BASH_SOURCE.
 func (r Runner) place(script *Script) (string, error) {
-	if now, err := os.ReadFile(script.location); err == nil && bytes.Equal(now, script.text) {
-		return filepath.Abs(script.location)
+	for _, path := range []string{script.location, r.CopyPath} {
+		if now, err := os.ReadFile(path); err == nil && bytes.Equal(now, script.text) {
+			return filepath.Abs(path)
+		}
 	}
-	dir := filepath.Dir(r.CopyPath)
+	err := writeCopy(r.CopyPath, script)
+	if err == nil {
+		return r.CopyPath, nil
+	}
+	r.Log.Warnf("cannot keep a copy of %s on the root disk: %v", script.location, err)
+	inMemory := filepath.Join(r.RunDir, "hooks.sh")
+	return inMemory, writeCopy(inMemory, script)
+}
+
+func writeCopy(path string, script *Script) error {
+	dir := filepath.Dir(path)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return "", err
-	}
-	return r.CopyPath, renameio.WriteFile(r.CopyPath, script.text, 0o600, renameio.WithTempDir(dir))
-}
-
-// inheritedEnvironment keeps proxies and endpoints, but nothing that changes how bash runs.
-func inheritedEnvironment() []string {
-	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		name, _, _ := strings.Cut(variable, "=")
-		return slices.Contains([]string{"BASH_ENV", "SHELLOPTS", "BASHOPTS", "POSIXLY_CORRECT"}, name) || strings.HasPrefix(name, "BASH_FUNC_")
-	})
-}
-
-func (s *Shell) launch() error {
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
 		return err
 	}
-	theirs := os.NewFile(uintptr(ends[1]), "hook control")
-	defer theirs.Close()
-	s.control = os.NewFile(uintptr(ends[0]), "hook control")
-	if s.output, err = startRelay(s.runner.LogPath, s.runner.Log); err != nil {
-		return errors.Join(err, s.control.Close())
-	}
-	defer s.output.input.Close()
-	s.bash.Stdout, s.bash.Stderr, s.bash.ExtraFiles = s.output.input, s.output.input, []*os.File{theirs}
-	if err := s.bash.Start(); err != nil {
-		return errors.Join(err, s.control.Close())
-	}
-	s.session = newSession(s.bash.Process.Pid)
-	go func() {
-		_ = s.bash.Wait() // ask reads the outcome from ProcessState
-		close(s.exited)
-	}()
-	go func() {
-		for lines := bufio.NewScanner(s.control); lines.Scan(); {
-			s.replies <- lines.Text()
-		}
-	}()
-	return nil
+	return renameio.WriteFile(path, script.text, 0o600, renameio.WithTempDir(dir))
 }
 
 // Defines reports whether the script defines a function.
 func (s *Shell) Defines(function string) bool { return slices.Contains(s.functions, function) }
 
-// Call returns nil only if the function returned 0 before ctx ended. Otherwise it ends whatever the
-// function started.
+// Call returns nil only if the function returned 0 before ctx ended, and no other agent had begun to
+// end it. Otherwise it ends whatever the function started.
 func (s *Shell) Call(ctx context.Context, function string) error {
 	status, err := s.ask(ctx, function)
 	if err != nil {
 		return err
 	}
 	if status != "0" {
-		s.session.end()
-		return s.failure(function, "returned "+status)
+		return s.bash.fail(function, "returned "+status)
 	}
-	s.session.spareAll()
-	return s.record()
+	return s.bash.confirm(function, func() error {
+		s.bash.session.spareAll()
+		return s.bash.record.write(s.bash.session)
+	})
 }
 
 func (s *Shell) ask(ctx context.Context, step string) (string, error) {
-	if ctx.Err() == nil {
-		s.output.mark(step)
-		fmt.Fprintln(s.control, strings.ReplaceAll(step, "\n", " ")) // if bash is gone, exited says how
+	if ctx.Err() != nil {
+		return "", s.bash.interrupt(ctx, step)
 	}
+	s.output.mark(step, s.log)
+	fmt.Fprintln(s.control.requests.write, strings.ReplaceAll(step, "\n", " ")) // if bash is gone, exited says how
 	select {
-	case reply := <-s.replies:
+	case reply := <-s.control.received:
 		return reply, nil
-	case <-s.exited:
-		s.session.end()
-		if s.bash.ProcessState.Success() {
-			return "", s.failure(step, "ended the shell instead of returning; use `return 0`, not `exit 0` or `exec`")
+	case <-s.bash.exited:
+		if s.bash.cmd.ProcessState.Success() {
+			return "", s.bash.fail(step, "ended the shell instead of returning (use `return 0`, not `exit 0` or `exec`)")
 		}
-		return "", s.failure(step, "ended with "+s.bash.ProcessState.String())
+		return "", s.bash.fail(step, "ended with "+s.bash.cmd.ProcessState.String())
 	case <-ctx.Done():
-		s.session.end()
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			return "", s.failure(step, "timed out and was ended")
-		}
-		return "", fmt.Errorf("%w during %s", context.Cause(ctx), step)
+		return "", s.bash.interrupt(ctx, step)
 	}
-}
-
-func (s *Shell) failure(step, how string) error {
-	return fmt.Errorf("%w: %s %s; its output is in %s", ErrFailed, step, how, s.runner.LogPath)
 }
 
 // Close lets bash exit. Daemons left by functions that succeeded live on.
 func (s *Shell) Close() {
-	// Unlike a close, this also wakes our own reader.
-	_ = unix.Shutdown(int(s.control.Fd()), unix.SHUT_RDWR)
+	s.control.requests.write.Close()
 	select {
-	case <-s.exited:
+	case <-s.bash.exited:
 	case <-time.After(exitGrace):
-		s.session.end()
+		s.bash.end()
 	}
-	s.control.Close()
-	s.output.drain()
-	s.runner.forget(s.session)
+	s.control.close()
+	s.output.close()
+	s.bash.release()
+}
+
+type pipe struct{ read, write *os.File }
+
+func newPipe() (pipe, error) {
+	read, write, err := os.Pipe()
+	return pipe{read, write}, err
+}
+
+func (p pipe) close() { closeAll(p.read, p.write) }
+
+// control is the pair of pipes that driver.bash describes. The agent holds both ends of each.
+type control struct {
+	requests, replies pipe
+	received          chan string
+}
+
+func newControl() (*control, error) {
+	requests, err := newPipe()
+	if err != nil {
+		return nil, err
+	}
+	replies, err := newPipe()
+	if err != nil {
+		requests.close()
+		return nil, err
+	}
+	// There is one reply to a request, and none is sent after an unanswered one, so this never blocks.
+	received := make(chan string, 1)
+	go func() {
+		for lines := bufio.NewScanner(replies.read); lines.Scan(); {
+			if reply, ok := strings.CutPrefix(lines.Text(), "reply "); ok {
+				received <- reply
+			}
+		}
+	}()
+	return &control{requests, replies, received}, nil
+}
+
+// address gives the driver's last three arguments.
+func (c *control) address() []string {
+	return []string{strconv.Itoa(os.Getpid()), fmt.Sprint(c.requests.read.Fd()), fmt.Sprint(c.replies.write.Fd())}
+}
+
+func (c *control) close() {
+	c.requests.close()
+	c.replies.close()
 }
