@@ -1,6 +1,9 @@
 GOLANGCI_LINT_VERSION := v2.12.2
 NFPM_VERSION := v2.48.0
 METADATA_MOCK_VERSION := v1.13.0
+APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
+# Every release that an upgrade is tested from, and whose Go API must keep working.
+RELEASES := 45c3a81
 PREFIX ?= /usr
 BENCH ?= .
 
@@ -15,17 +18,21 @@ export PATH := $(PATH):/usr/sbin:/sbin
 TOOLS := $(CURDIR)/.cache
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 METADATA_MOCK := $(TOOLS)/metadata-mock-$(METADATA_MOCK_VERSION)
+APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
+MONGODB := $(TOOLS)/mongodb
+RELEASE_DIRS := $(RELEASES:%=$(TOOLS)/release-%)
 NEED := packaging/need-tools
 DISK_TOOLS := blkid mkfs.ext4 mkfs.xfs
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Tests compile as the user and run as root, which namespaces and loop devices need.
-GO_TEST = go test -count=1 -timeout 20m -exec '$(SUDO) env "PATH=$(PATH)" $(1)' $(TESTFLAGS)
+GO_TEST = go test -count=1 -timeout 20m -exec '$(SUDO) env "PATH=$(PATH)" NODEAGENT_BINARY=$(CURDIR)/bin/nodeagent $(1)' $(TESTFLAGS)
 # For tests that run others' programs: a network with nothing but loopback.
 OFFLINE := unshare --net $(CURDIR)/packaging/with-loopback
 CONDA_CREATE := flock $(CURDIR)/Makefile micromamba create -q -y --override-channels -c conda-forge -p
-TAGS := cluster,interop,terraform,vm
+NEED_MICROMAMBA := command -v micromamba >/dev/null || { echo 'This target gets programs from conda-forge; install micromamba first.' >&2; exit 1; }
+TAGS := cluster,interop,man,terraform,vm
 
-.PHONY: help build demo test lint install package warm-arm64 tools test-vm test-interop test-terraform test-cluster bench clean
+.PHONY: help build demo demo-cluster test lint install package warm-arm64 tools test-vm test-interop test-terraform test-cluster bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
@@ -36,6 +43,10 @@ build: ## Build the static bin/nodeagent, and the simulator bin/ec2sim
 demo: build ## Boot a node in the simulator, destroy it, and boot its replacement
 	@$(NEED) $(DISK_TOOLS)
 	$(SUDO) bin/ec2sim --replace --then 'head /srv/data/hello /srv/log/boots' --then 'nodeagent status' packaging/examples/demo/config.yaml
+
+demo-cluster: build ## Roll, break and kill a real three-node etcd cluster under a writing client
+	@$(NEED) $(DISK_TOOLS) ip etcd etcdctl
+	$(SUDO) bin/ec2sim --nodes 3 --workstation packaging/examples/etcd/demo.sh packaging/examples/etcd/config.yaml
 
 test: build ## Run the unit tests, and the real binary in the simulator
 	@$(NEED) $(DISK_TOOLS) sfdisk cryptsetup getfattr pvcreate pgrep strace systemctl btrfs promtool prometheus-node-exporter
@@ -69,19 +80,19 @@ test-interop: build $(TOOLS)/conda $(METADATA_MOCK) ## Run the AWS calls against
 	$(call GO_TEST,MOTO_SERVER=$(TOOLS)/conda/bin/moto_server METADATA_MOCK=$(METADATA_MOCK) $(OFFLINE)) -tags interop ./packaging/interop
 
 test-terraform: PATH := $(TOOLS)/conda/bin:$(PATH)
-test-terraform: build $(TOOLS)/conda ## Apply the Terraform module with OpenTofu, against moto
+test-terraform: build $(TOOLS)/conda $(RELEASE_DIRS) ## Apply the Terraform module with OpenTofu, against moto
 	@$(NEED) ip curl
-	$(call GO_TEST,TOFU_PLUGIN_DIR=$(TOOLS)/conda/plugins $(OFFLINE)) -tags terraform ./packaging/terraform
+	$(call GO_TEST,TOFU_PLUGIN_DIR=$(TOOLS)/conda/plugins RELEASE_DIRS="$(RELEASE_DIRS)" $(OFFLINE)) -tags terraform ./packaging/terraform
 
-test-cluster: build ## Roll a real three-node etcd cluster, and try the ZooKeeper hooks
-	@$(NEED) $(DISK_TOOLS) ip etcd etcdctl /usr/share/zookeeper/bin/zkServer.sh
-	$(call GO_TEST) -tags cluster ./packaging/examples
+test-cluster: build $(MONGODB) ## Run the examples on real etcd, ZooKeeper, PostgreSQL and MongoDB
+	@$(NEED) $(DISK_TOOLS) ip etcd etcdctl /usr/share/zookeeper/bin/zkServer.sh /usr/bin/pg_ctlcluster
+	$(call GO_TEST,MONGODB=$(MONGODB)) -tags cluster ./packaging/examples
 
 bench: build ## Print boot times as ratios to the floor, beside an AWS CLI script
 	@$(NEED) $(DISK_TOOLS) /usr/bin/aws
 	@$(call GO_TEST) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./cmd/nodeagent
 
-tools: $(GOLANGCI_LINT) $(TOOLS)/vm-image $(TOOLS)/conda $(METADATA_MOCK) ## Fetch and build what the targets keep in .cache/
+tools: $(GOLANGCI_LINT) $(TOOLS)/vm-image $(TOOLS)/conda $(MONGODB) $(METADATA_MOCK) $(RELEASE_DIRS) ## Fetch and build what the targets keep in .cache/
 
 clean: ## Remove what was built
 	rm -rf bin dist
@@ -104,5 +115,20 @@ $(TOOLS)/vm-image: packaging/vm/build-image packaging/userdata/require-volumes.c
 	$(SUDO) env MIRROR='$(MIRROR)' $< $@
 
 $(TOOLS)/conda:
-	@command -v micromamba >/dev/null || { echo 'This target gets OpenTofu, the AWS provider and moto from conda-forge; install micromamba first.' >&2; exit 1; }
+	@$(NEED_MICROMAMBA)
 	$(CONDA_CREATE) $@ opentofu terraform-provider-aws moto
+
+$(MONGODB):
+	@$(NEED_MICROMAMBA)
+	$(CONDA_CREATE) $@ mongodb
+
+$(TOOLS)/apidiff-%/apidiff:
+	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$*
+
+# A release's source, and its bin/nodeagent.
+$(TOOLS)/release-%:
+	@git cat-file -e '$*^{commit}' || { echo 'This clone lacks the release $*; run git fetch --unshallow.' >&2; exit 1; }
+	rm -rf $@.tmp && mkdir -p $@.tmp
+	git archive $* | tar -C $@.tmp -x
+	go -C $@.tmp build -o bin/ ./cmd/nodeagent
+	mv $@.tmp $@
