@@ -2,27 +2,28 @@
 package roll
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"go.uber.org/zap"
 
-	"nodeagent/agent/config"
+	"nodeagent/agent/internal/asg"
 	"nodeagent/agent/internal/cloud"
-	"nodeagent/volumes/awserr"
 	"nodeagent/volumes/poll"
 )
 
 // Options say what to roll.
 type Options struct {
+	// Groups are the nodes to replace. With a Cluster, none means all of its nodes.
 	Groups []string
+	// Cluster, if set, makes each termination wait for every other node with that nodeagent:cluster tag.
+	Cluster string
 	// All replaces nodes that are up to date too.
 	All, DryRun bool
+	// Surge keeps each old instance in service until its replacement is ready for the volumes.
+	Surge bool
 	// Timeout bounds each wait: for the cluster to be whole, and for one replacement.
 	Timeout time.Duration
 }
@@ -38,6 +39,9 @@ type Node struct {
 	Result      string  `json:"result"`
 	Replacement string  `json:"replacement,omitempty"`
 	Seconds     float64 `json:"seconds,omitempty"`
+	// OutOfServiceSeconds is the part of Seconds from the old instance's termination until the
+	// replacement was seen InService.
+	OutOfServiceSeconds float64 `json:"out_of_service_seconds,omitempty"`
 }
 
 const (
@@ -47,153 +51,111 @@ const (
 	failed    = "failed"
 )
 
+func (n Node) due() bool { return n.Result == toReplace }
+
 type roller struct {
 	Options
-	aws  *cloud.Clients
-	wait poll.Waiter
+	aws      *cloud.Clients
+	wait     poll.Waiter
+	observer *observer
 }
 
 // Roll stops at the first failure. It returns what became of each group so far, along with any error.
 func Roll(ctx context.Context, options Options, log *zap.SugaredLogger) ([]Node, error) {
-	r := roller{Options: options, wait: poll.Waiter{Log: log}}
-	if len(slices.Compact(slices.Sorted(slices.Values(r.Groups)))) < len(r.Groups) {
-		return nil, fmt.Errorf("%w: a group is named twice; name each once", config.ErrInvalid)
-	}
-	metadata, err := cloud.NewMetadata()
+	clients, err := cloud.ForWorkstation(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if r.aws, err = cloud.New(ctx, metadata, ""); err != nil {
-		return nil, err
+	r := roller{options, clients, poll.Waiter{Log: log}, newObserver(clients, options, log)}
+	groups, peers, err := r.awaitWhole(ctx)
+	var nodes []Node
+	if err == nil {
+		nodes, err = r.plan(ctx, groups)
 	}
-	if r.aws.Config.Region == "" {
-		return nil, fmt.Errorf("%w: no AWS region is set; set AWS_REGION, or use a profile that has one", config.ErrInvalid)
-	}
-	if _, err := r.aws.Config.Credentials.Retrieve(ctx); err != nil {
-		return nil, fmt.Errorf("no AWS credentials; set AWS_PROFILE or log in, as for the AWS CLI: %w", err)
-	}
-	groups, err := r.awaitWhole(ctx)
 	if err != nil {
-		return nil, err
+		return nil, r.backOutOfResumed(ctx, groups, err)
 	}
-	nodes := make([]Node, len(groups))
-	for i, g := range groups {
-		if nodes[i], err = r.assess(ctx, g); err != nil {
-			return nil, err
-		}
-		if nodes[i].Result == toReplace {
-			r.warnIfUngated(ctx, g.name())
-		}
+	if r.DryRun {
+		r.previewGate(ctx, nodes, peers)
+		return nodes, nil
 	}
-	for i := range nodes {
-		if nodes[i].Result == toReplace && !r.DryRun {
-			if err := r.step(ctx, i, &nodes[i]); err != nil {
-				return nodes, fmt.Errorf("%w; no further node was terminated", err)
-			}
-		}
+	if err := r.replaceAll(ctx, nodes, groups); err != nil {
+		return nodes, fmt.Errorf("%w; no further node was terminated", err)
 	}
 	return nodes, nil
 }
 
-func (r roller) assess(ctx context.Context, g group) (node Node, err error) {
-	node = Node{Group: g.name(), Instance: g.serving(), Result: upToDate}
-	if node.Current, node.Wanted, err = r.versions(ctx, g); r.All || node.Current != node.Wanted {
-		node.Result = toReplace
-	}
-	return node, err
-}
-
-// awaitWhole returns the groups, in the order given, once each has exactly one healthy instance.
-// Waiting, rather than failing, is what lets a second roll resume where the first was stopped.
-func (r roller) awaitWhole(ctx context.Context) (groups []group, err error) {
-	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
-	defer cancel()
-	err = r.wait.Until(ctx, poll.API, func() (err error) {
-		if groups, err = r.describe(ctx); err != nil {
-			return retry(err)
-		}
-		for _, g := range groups {
-			if g.serving() == "" && r.DryRun {
-				return fmt.Errorf("%s is not whole (%s), so a roll would wait for it first", g.name(), g.summary())
-			} else if g.serving() == "" {
-				return poll.Pending("%s to have one healthy InService instance (%s)", g.name(), g.summary())
-			}
-		}
-		return nil
-	})
-	return groups, err
-}
-
-func retry(err error) error {
-	// Unlike a node's, a workstation's expired credentials do not renew themselves.
-	if awserr.Transient(err) && !awserr.Expired(err) {
-		return poll.Pending("AWS (%v)", err)
-	}
-	return err
-}
-
-func (r roller) step(ctx context.Context, i int, node *Node) error {
-	groups, err := r.awaitWhole(ctx)
-	if err != nil {
-		return err
-	}
-	// Auto Scaling may have replaced the instance since the roll began.
-	if groups[i].serving() != node.Instance {
-		if *node, err = r.assess(ctx, groups[i]); err != nil || node.Result != toReplace {
+func (r roller) replaceAll(ctx context.Context, nodes []Node, groups []asg.Group) error {
+	// A resumed surge has passed the gate once, and will ask again before it terminates.
+	if g, found := r.resumedAmong(groups); found && nodes[0].due() {
+		if err := r.replaceNode(ctx, nodes, 0, g); err != nil {
 			return err
 		}
-		return r.step(ctx, i, node)
 	}
-	wait := poll.Waiter{Log: r.wait.Log.Named(node.Group)}
-	wait.Log.Infof("node %d of %d: terminating %s", i+1, len(groups), node.Instance)
-	started := time.Now()
-	node.Result = failed
-	if node.Replacement, err = r.replace(ctx, node, wait); err != nil {
-		return fmt.Errorf("%s: %w", node.Group, err)
+	if err := r.liftLeftoverProtection(ctx, nodes, groups); err != nil {
+		return err
 	}
-	node.Result, node.Seconds = replaced, time.Since(started).Seconds()
-	wait.Log.Infof("%s is InService after %s", node.Replacement, time.Since(started).Round(time.Second))
+	for slices.ContainsFunc(nodes, Node.due) {
+		i, g, err := r.awaitTurn(ctx, nodes)
+		if err != nil {
+			return err
+		}
+		if incumbent(g).ID == nodes[i].Instance {
+			if err := r.replaceNode(ctx, nodes, i, g); err != nil {
+				return err
+			}
+			continue
+		}
+		// Auto Scaling has replaced the instance since the roll began.
+		versions, err := r.readVersions(ctx, g)
+		if err != nil {
+			return err
+		}
+		nodes[i] = r.assess(g, versions)
+	}
 	return nil
 }
 
-func (r roller) replace(ctx context.Context, node *Node, wait poll.Waiter) (replacement string, err error) {
+// A handover is how a node came by its new instance.
+type handover struct {
+	group       asg.Group
+	replacement asg.Member
+	// down is when the old instance was terminated, or was found gone.
+	down time.Time
+}
+
+func (r roller) replaceNode(ctx context.Context, nodes []Node, i int, g asg.Group) error {
+	node, started := &nodes[i], time.Now()
+	r = r.about(g)
+	r.wait.Log.Infof("node %d of %d: replacing %s", i+1, len(nodes), node.Instance)
+	replace := r.terminateAndWait
+	if r.Surge {
+		replace = r.surge
+	}
+	node.Result = failed
+	done, err := replace(ctx, g)
+	if done.replacement.ID != "" {
+		node.Result, node.Replacement = replaced, done.replacement.ID
+		node.Seconds, node.OutOfServiceSeconds = time.Since(started).Seconds(), time.Since(done.down).Seconds()
+		r.wait.Log.Infof("%s is InService after %s; the node was out of service for %s",
+			node.Replacement, time.Since(started).Round(time.Second), time.Since(done.down).Round(100*time.Millisecond))
+		r.warnIfOutOfDate(ctx, done)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", g.Name, err)
+	}
+	return nil
+}
+
+// about returns a roller whose log names the group.
+func (r roller) about(g asg.Group) roller {
+	r.wait.Log = r.wait.Log.Named(g.Name)
+	return r
+}
+
+// until polls AWS for as long as one wait may take. It tries again after an error that may pass.
+func (r roller) until(ctx context.Context, try func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
 	defer cancel()
-	accepted, tried, newcomer := false, false, ""
-	err = wait.Until(ctx, poll.API, func() error {
-		groups, err := r.describe(ctx)
-		if err != nil {
-			return retry(err)
-		}
-		g := groups[slices.Index(r.Groups, node.Group)]
-		// After a lost reply the instance is already on its way, and is not asked for again.
-		if !accepted && g.serving() == node.Instance {
-			if i := slices.IndexFunc(groups, func(g group) bool { return g.serving() == "" }); i >= 0 {
-				return poll.Pending("%s to be whole again (%s)", groups[i].name(), groups[i].summary())
-			}
-			_, err := r.aws.AutoScaling.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
-				InstanceId: &node.Instance, ShouldDecrementDesiredCapacity: new(false),
-			})
-			// A stale read can hide that an earlier try went through.
-			if err != nil && (!tried || awserr.Code(err) != "ValidationError") {
-				tried = true
-				return retry(awserr.Explain(err))
-			}
-			accepted = true
-		}
-		if replacement = g.serving(); replacement != "" && replacement != node.Instance {
-			if current, wanted, err := r.versions(ctx, g); err == nil && current != wanted {
-				wait.Log.Warnf("%s is out of date too, as one from a warm pool can be; roll again afterwards", replacement)
-			}
-			return nil
-		}
-		if newcomer = cmp.Or(newcomer, g.launching()); newcomer != "" && g.lost(newcomer) {
-			return errors.New("the replacement " + newcomer + " was terminated before it came into service; see its console output and the group's activity history")
-		}
-		return poll.Pending("a new instance to be InService (%s)", g.summary())
-	})
-	if err != nil {
-		return "", err
-	}
-	return replacement, nil
+	return r.wait.Until(ctx, poll.API, func() error { return cloud.RetryOnWorkstation(try(ctx)) })
 }

@@ -104,6 +104,9 @@ func (m Member) Leaving() bool {
 // Publishes reports whether there is a state to go by.
 func (m Member) Publishes() bool { return m.Report.State != "" }
 
+// Well reports whether the instance is healthy, or does not publish.
+func (m Member) Well() bool { return !m.Publishes() || m.Report.State == nodestate.Healthy }
+
 // String is such as "i-0123 is Pending:Wait and reports failed: prepare failed".
 func (m Member) String() string {
 	text := m.ID + " is " + m.Lifecycle

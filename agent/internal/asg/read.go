@@ -37,7 +37,7 @@ func Named(ctx context.Context, clients *cloud.Clients, names []string) ([]Group
 		}
 		found = append(found, groups...)
 	}
-	return Pick(found, names, func(name string) error {
+	return pick(found, names, func(name string) error {
 		return problem.Invalid("there is no Auto Scaling group %q in %s", name, clients.Config.Region).WithRemedy("check the name, the region and the account")
 	})
 }
@@ -67,15 +67,25 @@ func Select(ctx context.Context, clients *cloud.Clients, cluster string, names [
 	if peers, err = Cluster(ctx, clients, cluster); err != nil || len(names) == 0 {
 		return peers, peers, err
 	}
-	chosen, err = Pick(peers, names, func(name string) error {
+	chosen, err = pick(peers, names, func(name string) error {
 		return problem.Invalid("the cluster %q has no group %q", cluster, name).
 			WithRemedy("check the name, and that the group has the tag %s=%s and is not scaled to zero", ClusterTag, cluster)
 	})
 	return chosen, peers, err
 }
 
-// Pick returns the named groups in the order given.
-func Pick(groups []Group, names []string, missing func(name string) error) ([]Group, error) {
+// Among returns the chosen groups as a later reading of their peers has them.
+func Among(peers, chosen []Group) (found []Group) {
+	for _, g := range chosen {
+		if i := slices.IndexFunc(peers, func(peer Group) bool { return peer.Name == g.Name }); i >= 0 {
+			found = append(found, peers[i])
+		}
+	}
+	return found
+}
+
+// pick returns the named groups in the order given.
+func pick(groups []Group, names []string, missing func(name string) error) ([]Group, error) {
 	picked := make([]Group, len(names))
 	for i, name := range names {
 		at := slices.IndexFunc(groups, func(g Group) bool { return g.Name == name })
