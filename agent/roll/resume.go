@@ -36,14 +36,13 @@ func (r roller) tidyUp(ctx context.Context, g asg.Group) error {
 	if _, err := r.newSurge(g).settle(ctx); err != nil {
 		return fmt.Errorf("%s: %w", g.Name, err)
 	}
-	return context.Cause(ctx)
+	return nil
 }
 
-// liftLeftoverProtection tidies up the nodes whose turn will not come.
-func (r roller) liftLeftoverProtection(ctx context.Context, nodes []Node, groups []asg.Group) error {
+// liftLeftoverProtection does not leave that to a node's turn, which may never come.
+func (r roller) liftLeftoverProtection(ctx context.Context, groups []asg.Group) error {
 	for _, g := range groups {
-		stays := slices.ContainsFunc(nodes, func(n Node) bool { return n.Group == g.Name && n.Result == upToDate })
-		if r.Surge && stays && incumbent(g).Protected && checkSurgeSettings(g) == nil {
+		if r.Surge && !midSurge(g) && incumbent(g).Protected && checkSurgeSettings(g) == nil {
 			if err := r.tidyUp(ctx, g); err != nil {
 				return err
 			}

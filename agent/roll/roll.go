@@ -86,13 +86,13 @@ func Roll(ctx context.Context, options Options, log *zap.SugaredLogger) ([]Node,
 }
 
 func (r roller) replaceAll(ctx context.Context, nodes []Node, groups []asg.Group) error {
-	// A resumed surge has passed the gate once, and will ask again before it terminates.
-	if g, found := r.resumedAmong(groups); found && nodes[0].due() {
+	// A resumed surge is first in the plan. It has passed the gate once, and will ask again before it terminates.
+	if g, found := r.resumedAmong(groups); found {
 		if err := r.replaceNode(ctx, nodes, 0, g); err != nil {
 			return err
 		}
 	}
-	if err := r.liftLeftoverProtection(ctx, nodes, groups); err != nil {
+	if err := r.liftLeftoverProtection(ctx, groups); err != nil {
 		return err
 	}
 	for slices.ContainsFunc(nodes, Node.due) {

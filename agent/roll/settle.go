@@ -33,15 +33,10 @@ type settlement struct {
 	done                  handover
 }
 
-// settle outlives a signal: stopping half way would leave two instances, or the protection.
 func (s *surge) settle(ctx context.Context) (handover, error) {
-	stop := context.AfterFunc(ctx, func() {
-		s.wait.Log.Warn("roll will stop once the group is back to one instance; after a kill -9, the next roll --surge does that")
-	})
-	defer stop()
 	patient, progress := s.roller, &settlement{surge: s}
 	patient.Timeout = max(s.Timeout, minSettleWait)
-	if err := patient.until(context.WithoutCancel(ctx), progress.try); err != nil {
+	if err := patient.until(ctx, progress.try); err != nil {
 		return handover{}, problem.New("the group is not back to one instance in service: %w", err).
 			WithRemedy("do not lower its capacity by hand; once the cause is gone, run roll --surge again")
 	}

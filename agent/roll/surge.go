@@ -30,7 +30,7 @@ type surge struct {
 	name string
 	// old is empty if an earlier surge has lost it.
 	old string
-	// volumes are the node's data volumes. Whichever instance holds them stays.
+	// volumes are the node's data volumes. Whichever instance holds them stays. If they are not known, any counts.
 	volumes []string
 
 	// newcomer is the first instance seen beside the old one.
@@ -49,6 +49,10 @@ func (r roller) newSurge(g asg.Group) *surge {
 	old := incumbent(g)
 	if i := slices.IndexFunc(g.Staying(), protected); i >= 0 {
 		old = g.Staying()[i]
+	}
+	// What an instance still has after a detach is not the node's.
+	if old.Report.State == nodestate.Leaving {
+		old.DataVolumes = nil
 	}
 	return &surge{roller: r, name: g.Name, old: old.ID, volumes: old.DataVolumes}
 }
@@ -196,10 +200,15 @@ func (s *surge) terminateOld(ctx context.Context) error {
 }
 
 // backOut returns the group to one instance. That is the old one, unless the volumes have moved.
+// It outlives a signal, since stopping half way would leave two instances, or the protection.
 func (s *surge) backOut(ctx context.Context, cause error) (handover, error) {
 	reason, _ := problem.Parts(cause)
 	s.wait.Log.Warnf("backing out: %s", reason)
-	done, err := s.settle(ctx)
+	stop := context.AfterFunc(ctx, func() {
+		s.wait.Log.Warn("roll will stop once the group is back to one instance; after a kill -9, the next roll --surge sees to that")
+	})
+	defer stop()
+	done, err := s.settle(context.WithoutCancel(ctx))
 	switch {
 	case err != nil:
 		return handover{}, errors.Join(cause, err)

@@ -11,17 +11,17 @@ import (
 	"nodeagent/cmd/ec2sim/sim"
 )
 
-// A fleet is three groups whose instances have no machines, and a workstation to roll them from.
-type fleet struct {
+// A workstation has three groups to roll, whose instances have no machines.
+type workstation struct {
 	*node
 	groups []*sim.Group
 	// launches gets each replacement, still in Pending:Wait.
 	launches chan *sim.Instance
 }
 
-func newFleet(t *testing.T) *fleet {
+func newWorkstation(t *testing.T) *workstation {
 	t.Parallel()
-	f := &fleet{node: newNode(t), launches: make(chan *sim.Instance, 10)}
+	f := &workstation{node: newNode(t), launches: make(chan *sim.Instance, 10)}
 	for _, g := range []*sim.Group{{Name: "a"}, {Name: "b", Version: "$Default"}, {Name: "c", Version: "1"}} {
 		g.LaunchHook, g.Boot = "launch", func(i *sim.Instance) { f.launches <- i }
 		f.groups = append(f.groups, f.cloud.AddGroup(g))
@@ -30,15 +30,15 @@ func newFleet(t *testing.T) *fleet {
 	return f
 }
 
-func (f *fleet) admit(i *sim.Instance) { f.cloud.With(func() { i.State = "InService" }) }
+func (f *workstation) admit(i *sim.Instance) { f.cloud.With(func() { i.State = "InService" }) }
 
-func (f *fleet) roll(args ...string) *sim.Process {
+func (f *workstation) roll(args ...string) *sim.Process {
 	return f.start(append([]string{"AWS_REGION=" + sim.Region, "AWS_ACCESS_KEY_ID=" + sim.OperatorKey, "AWS_SECRET_ACCESS_KEY=x",
 		"nodeagent", "roll", "--output=json", "--config=/nonesuch"}, args...)...)
 }
 
 // replacement waits for the next launch, which must be in the named group.
-func (f *fleet) replacement(group string) *sim.Instance {
+func (f *workstation) replacement(group string) *sim.Instance {
 	f.until("a launch", func() bool { return len(f.launches) > 0 })
 	instance := <-f.launches
 	if instance.Group.Name != group {
@@ -47,7 +47,7 @@ func (f *fleet) replacement(group string) *sim.Instance {
 	return instance
 }
 
-func (f *fleet) ends(p *sim.Process, code, terminations int, results ...string) (log string) {
+func (f *workstation) ends(p *sim.Process, code, terminations int, results ...string) (log string) {
 	log = f.exits(code, p)
 	var report struct{ Nodes []struct{ Result string } }
 	if p.Stdout() != "" {
@@ -67,7 +67,7 @@ func (f *fleet) ends(p *sim.Process, code, terminations int, results ...string) 
 }
 
 func TestRollReplacesOnlyWhatIsOutOfDate(t *testing.T) {
-	f := newFleet(t)
+	f := newWorkstation(t)
 	f.cloud.With(func() {
 		for _, g := range f.groups {
 			g.LatestVersion = 3
@@ -89,7 +89,7 @@ func TestRollReplacesOnlyWhatIsOutOfDate(t *testing.T) {
 }
 
 func TestRollStopsAtATimeoutAndResumes(t *testing.T) {
-	f := newFleet(t)
+	f := newWorkstation(t)
 	f.cloud.With(func() { f.groups[0].LatestVersion, f.groups[2].Version = 2, "2" })
 	f.ends(f.roll("a", "b", "c", "--timeout=3s"), 4, 1, "failed", "up-to-date", "to-replace")
 	slow := f.replacement("a")
@@ -102,7 +102,7 @@ func TestRollStopsAtATimeoutAndResumes(t *testing.T) {
 }
 
 func TestRollStopsWhenAReplacementIsAbandoned(t *testing.T) {
-	f := newFleet(t)
+	f := newWorkstation(t)
 	p := f.roll("a", "b", "c", "--all")
 	doomed := f.replacement("a")
 	f.until("the replacement to be seen", func() bool { return strings.Contains(p.Stderr(), doomed.ID) })
@@ -113,7 +113,7 @@ func TestRollStopsWhenAReplacementIsAbandoned(t *testing.T) {
 }
 
 func TestRollWarnsOfAReplacementThatIsOutOfDate(t *testing.T) {
-	f := newFleet(t)
+	f := newWorkstation(t)
 	p := f.roll("a", "--all")
 	replacement := f.replacement("a")
 	f.cloud.With(func() { f.groups[0].Version = "2" })
@@ -124,7 +124,7 @@ func TestRollWarnsOfAReplacementThatIsOutOfDate(t *testing.T) {
 }
 
 func TestRollWaitsForANodeThatFailsMeanwhile(t *testing.T) {
-	f := newFleet(t)
+	f := newWorkstation(t)
 	p := f.roll("a", "b", "c", "--all", "--timeout=5s")
 	first := f.replacement("a")
 	f.cloud.Terminate(f.cloud.Members(f.groups[2])[0])
@@ -133,7 +133,7 @@ func TestRollWaitsForANodeThatFailsMeanwhile(t *testing.T) {
 }
 
 func TestRollTerminatesOnceDespiteALostReply(t *testing.T) {
-	f := newFleet(t)
+	f := newWorkstation(t)
 	f.cloud.With(func() { f.cloud.Faults["TerminateInstanceInAutoScalingGroup"] = []sim.Fault{{Lost: true}} })
 	p := f.roll("b", "--all")
 	replacement := f.replacement("b")
@@ -145,14 +145,14 @@ func TestRollTerminatesOnceDespiteALostReply(t *testing.T) {
 }
 
 func TestRollRejectsAnUnknownGroupFirst(t *testing.T) {
-	f := newFleet(t)
+	f := newWorkstation(t)
 	if log := f.ends(f.roll("a", "typo", "--all"), 2, 0); !strings.Contains(log, `"typo"`) {
 		t.Errorf("it does not name the group:\n%s", log)
 	}
 }
 
 func TestRollChecksThatAReplacementCanComeAndIsGated(t *testing.T) {
-	f := newFleet(t)
+	f := newWorkstation(t)
 	f.cloud.With(func() { f.groups[0].LaunchHook, f.groups[2].Suspended = "", []string{"Launch"} })
 	if log := f.ends(f.roll("a", "b", "c", "--all"), 1, 0); !strings.Contains(log, "c has its Launch process suspended") {
 		t.Errorf("it does not say why:\n%s", log)
