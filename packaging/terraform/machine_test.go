@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"go.yaml.in/yaml/v3"
@@ -25,7 +26,7 @@ var agentSHA256 = fmt.Sprintf("%x", sha256.Sum256([]byte(agentBytes)))
 // serveAgent returns a URL that is awkward in a shell, and whose every other request fails.
 func serveAgent(t *testing.T, name string) string {
 	t.Helper()
-	const query = "signature=a/b'$c&d=%s"
+	const query = "version=a/b'$c&d=%s"
 	var requests atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if requests.Add(1)%2 == 1 || r.URL.RawQuery != query {
@@ -40,26 +41,40 @@ func serveAgent(t *testing.T, name string) string {
 
 // A machine runs userdata in a private mount namespace with an /etc and a /run of its own. Its PATH
 // holds a few harmless tools, and in place of the others, scripts that record their arguments.
-type machine struct{ dir string }
+type machine struct {
+	dir string
+	env []string
+}
 
 func newMachine(t *testing.T, packageManager string) machine {
 	t.Helper()
-	m := machine{t.TempDir()}
+	m := machine{dir: t.TempDir()}
 	for _, dir := range []string{"bin", "etc", "run"} {
 		check(t, os.Mkdir(m.path(dir), 0o755))
 	}
-	for _, tool := range []string{"bash", "sh", "cat", "curl", "mkdir", "mktemp", "rm", "sha256sum"} {
+	for _, tool := range []string{"bash", "sh", "cat", "curl", "cut", "date", "mkdir", "mktemp", "rm", "sha256sum"} {
 		path, err := exec.LookPath(tool)
 		check(t, err)
-		check(t, os.Symlink(path, m.path("bin", tool)))
+		// The file processes gets what /proc would show of each.
+		m.addTool(t, tool, `{ echo "${0##*/} $*"; export -p; } >>"$HOME/processes"; exec `+path+` "$@"`)
 	}
 	write(t, m.path("calls"), "")
-	write(t, m.path("record"), `echo "${0##*/} $*" >>"$HOME/calls"; [ "${0##*/} $*" != "$FAIL" ]`)
-	check(t, os.Chmod(m.path("record"), 0o755))
-	for _, tool := range []string{packageManager, "install", "journalctl", "nodeagent", "sleep", "systemctl"} {
-		check(t, os.Symlink(m.path("record"), m.path("bin", tool)))
+	for _, tool := range []string{packageManager, "install", "nodeagent", "sleep", "systemctl"} {
+		m.addTool(t, tool, `echo "${0##*/} $*" >>"$HOME/calls"; [ "${0##*/} $*" != "$FAIL" ]`)
 	}
+	m.addTool(t, "journalctl", "echo "+hookOutput)
 	return m
+}
+
+// hookOutput is what a machine's journal holds.
+const hookOutput = "password=from-a-hook"
+
+func (m machine) addTool(t *testing.T, name, script string) {
+	t.Helper()
+	// A process forked meanwhile would hold the script open for writing, and it could not be run.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	check(t, os.WriteFile(m.path("bin", name), []byte("#!/bin/sh\n"+script+"\n"), 0o755))
 }
 
 func (m machine) path(parts ...string) string {
@@ -71,7 +86,7 @@ func (m machine) run(t *testing.T, fail string, command ...string) (string, erro
 	t.Helper()
 	const enter = `mount --bind "$HOME/etc" /etc && mount --bind "$HOME/run" /run && PATH=$HOME/bin && exec "$@"`
 	cmd := exec.CommandContext(t.Context(), "unshare", append([]string{"--mount", "--propagation", "private", "sh", "-c", enter, "sh"}, command...)...)
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + m.dir, "TMPDIR=/run", "FAIL=" + fail}
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + m.dir, "TMPDIR=/run", "FAIL=" + fail}, m.env...)
 	output, err := cmd.CombinedOutput()
 	return string(output), err
 }
@@ -96,11 +111,11 @@ func (m machine) boot(t *testing.T, userdata, fail string) (string, error) {
 }
 
 // agent runs the real binary on what the userdata wrote.
-func (m machine) agent(t *testing.T, command string) string {
+func (m machine) agent(t *testing.T, args ...string) string {
 	t.Helper()
-	output, err := m.run(t, "", absolute(t, agentBinary), command)
+	output, err := m.run(t, "", append([]string{absolute(t, agentBinary)}, args...)...)
 	if err != nil {
-		t.Fatalf("nodeagent %s: %v\n%s", command, err, output)
+		t.Fatalf("nodeagent %s: %v\n%s", args, err, output)
 	}
 	return output
 }

@@ -5,11 +5,11 @@
 package terraform
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -39,8 +39,10 @@ func checkSetup() error {
 			return fmt.Errorf("the interface %s is up, so a real AWS could be reached", i.Name)
 		}
 	}
-	if os.Getenv("TOFU_PLUGIN_DIR") == "" {
-		return errors.New("TOFU_PLUGIN_DIR is not set")
+	for _, name := range []string{"TOFU_PLUGIN_DIR", "RELEASE_DIRS"} {
+		if os.Getenv(name) == "" {
+			return fmt.Errorf("%s is not set", name)
+		}
 	}
 	_, err = os.Stat(agentBinary)
 	return err
@@ -87,4 +89,13 @@ func absolute(t *testing.T, path string) string {
 	path, err := filepath.Abs(path)
 	check(t, err)
 	return path
+}
+
+func expectText(t *testing.T, what, text string, phrases ...string) {
+	t.Helper()
+	for _, phrase := range phrases {
+		if !strings.Contains(text, phrase) {
+			t.Errorf("no %q in %s:\n%s", phrase, what, text)
+		}
+	}
 }
