@@ -40,7 +40,7 @@ func TestCluster(t *testing.T) {
 	t.Run("volumes", func(t *testing.T) { checkVolumes(t, created) })
 	t.Run("text stays text", func(t *testing.T) { checkTexts(t, booted(t, full.Userdata["00"])) })
 	t.Run("role", func(t *testing.T) {
-		checkRole(t, created, "full", only(t, "keys", created.find("", "aws_kms_key")).ARN)
+		checkRole(t, created, "full")
 		checkRole(t, created, "omitted")
 		checkRole(t, created, "empty")
 	})

@@ -21,6 +21,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/route53"
 )
 
 const region = "us-east-1"
@@ -36,6 +37,7 @@ type mock struct {
 	url    string
 	ec2    *ec2.Client
 	groups *autoscaling.Client
+	dns    *route53.Client
 
 	mutex sync.Mutex
 	// hooked names the groups that have had a launch hook put, and unguarded those given an instance before that.
@@ -64,6 +66,7 @@ func (m *mock) during(run func()) error {
 		}),
 	}
 	m.url, m.ec2, m.groups = proxy.URL, ec2.NewFromConfig(config), autoscaling.NewFromConfig(config)
+	m.dns = route53.NewFromConfig(config)
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(200 * time.Millisecond) {
 		_, err := m.ec2.DescribeVpcs(context.Background(), nil)
 		if err == nil {

@@ -5,7 +5,21 @@ data "aws_subnet" "node" {
   id       = each.value.subnet_id
 }
 
+# A template must name the root volume as its image does, or it adds a second volume.
+data "aws_ami" "node" {
+  for_each = { for id, image in local.images : id => image if var.root_volume != null }
+
+  include_deprecated = true
+
+  filter {
+    name   = "image-id"
+    values = [each.value]
+  }
+}
+
 locals {
+  images = { for id, node in var.nodes : id => coalesce(node.image_id, var.image_id) }
+
   # The role is scoped by this tag, so that it need not change when a node comes or goes.
   cluster_tag = "nodeagent:cluster"
 
@@ -28,6 +42,7 @@ locals {
     result     = "ABANDON"
     timeout    = 900
   }
+  terminate_hook      = var.terminate_hook || var.surge
   terminate_hook_name = "nodeagent-terminate"
 }
 
@@ -44,13 +59,29 @@ resource "aws_launch_template" "node" {
   for_each = var.nodes
 
   name                   = "${var.name}-${each.key}"
-  image_id               = var.image_id
-  instance_type          = var.instance_type
+  image_id               = local.images[each.key]
+  instance_type          = coalesce(each.value.instance_type, var.instance_type)
+  key_name               = var.key_name
   user_data              = base64encode(local.userdata[each.key])
   update_default_version = true
 
   iam_instance_profile {
-    arn = aws_iam_instance_profile.node.arn
+    arn = var.role_per_node ? aws_iam_instance_profile.per_node[each.key].arn : aws_iam_instance_profile.node.arn
+  }
+
+  dynamic "block_device_mappings" {
+    for_each = var.root_volume[*]
+    iterator = root
+    content {
+      device_name = data.aws_ami.node[each.key].root_device_name
+      ebs {
+        volume_size           = root.value.size
+        volume_type           = root.value.type
+        encrypted             = root.value.encrypted ? true : null
+        kms_key_id            = root.value.kms_key_arn
+        delete_on_termination = true
+      }
+    }
   }
 
   metadata_options {
@@ -73,8 +104,18 @@ resource "aws_launch_template" "node" {
     tags          = local.node_tags[each.key]
   }
 
-  # Either fault would otherwise stop a launch, when the old instance is already gone.
   lifecycle {
+    precondition {
+      condition     = !var.surge || each.value.private_ip == null
+      error_message = "A surge runs two instances of node ${each.key} at once, and only one can have its private_ip. Remove private_ip and set dns, or turn surge off."
+    }
+
+    precondition {
+      condition     = var.prepare == null || var.hooks.prepare == null
+      error_message = "Both prepare and hooks.prepare are set, and they are the same setting. Keep one."
+    }
+
+    # Either of these faults would otherwise stop a launch, when the old instance is already gone.
     precondition {
       condition     = length(local.forbidden_tag_keys) == 0
       error_message = "EC2 launches no instance with metadata tags and the tag keys ${jsonencode(local.forbidden_tag_keys)}. Rename them, in tags or in the provider's default_tags: use letters, digits and + - = . , _ : @, and none of \".\", \"..\" and \"_index\"."
@@ -92,8 +133,10 @@ resource "aws_autoscaling_group" "node" {
 
   name             = "${var.name}-${each.key}"
   min_size         = 1
-  max_size         = 1
+  max_size         = var.surge ? 2 : 1
   desired_capacity = 1
+
+  target_group_arns = var.target_group_arns
 
   # Auto Scaling takes a zone, not a subnet, when the template names an existing interface.
   availability_zones  = each.value.private_ip == null ? null : [data.aws_subnet.node[each.key].availability_zone]
@@ -125,11 +168,15 @@ resource "aws_autoscaling_group" "node" {
   }
 
   lifecycle {
-    # A change there would replace every group at once. aws_autoscaling_lifecycle_hook.launch makes it in place.
-    ignore_changes = [initial_lifecycle_hook]
+    ignore_changes = [
+      # A change there would replace every group at once. aws_autoscaling_lifecycle_hook.launch makes it in place.
+      initial_lifecycle_hook,
+      # `nodeagent roll --surge` raises it to 2, and an apply meanwhile must not end either instance.
+      desired_capacity,
+    ]
   }
 
-  depends_on = [aws_iam_role_policy.agent, aws_ec2_tag.volume]
+  depends_on = [aws_iam_role_policy.agent, aws_iam_role_policy.per_node, aws_ec2_tag.volume, aws_route53_record.node]
 }
 
 resource "aws_autoscaling_lifecycle_hook" "launch" {
@@ -143,7 +190,7 @@ resource "aws_autoscaling_lifecycle_hook" "launch" {
 }
 
 resource "aws_autoscaling_lifecycle_hook" "terminate" {
-  for_each = { for id, node in var.nodes : id => node if var.terminate_hook }
+  for_each = { for id, node in var.nodes : id => node if local.terminate_hook }
 
   autoscaling_group_name = aws_autoscaling_group.node[each.key].name
   name                   = local.terminate_hook_name

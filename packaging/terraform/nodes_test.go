@@ -10,6 +10,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	groups "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 )
@@ -29,16 +30,27 @@ type node struct {
 	Address, InstanceProfileName, Userdata string
 }
 
-func describeNode(t *testing.T, name string) node {
+func describeGroup(t *testing.T, name string) groups.AutoScalingGroup {
 	t.Helper()
-	groups, err := moto.groups.DescribeAutoScalingGroups(t.Context(), &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{name}})
+	found, err := moto.groups.DescribeAutoScalingGroups(t.Context(), &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{name}})
 	check(t, err)
-	group := only(t, "groups named "+name, groups.AutoScalingGroups)
+	return only(t, "groups named "+name, found.AutoScalingGroups)
+}
+
+// describeTemplate returns the version that a group launches.
+func describeTemplate(t *testing.T, group groups.AutoScalingGroup) *types.ResponseLaunchTemplateData {
+	t.Helper()
 	versions, err := moto.ec2.DescribeLaunchTemplateVersions(t.Context(), &ec2.DescribeLaunchTemplateVersionsInput{
 		LaunchTemplateId: group.LaunchTemplate.LaunchTemplateId, Versions: []string{*group.LaunchTemplate.Version},
 	})
 	check(t, err)
-	template := only(t, "template versions", versions.LaunchTemplateVersions).LaunchTemplateData
+	return only(t, "template versions", versions.LaunchTemplateVersions).LaunchTemplateData
+}
+
+func describeNode(t *testing.T, name string) node {
+	t.Helper()
+	group := describeGroup(t, name)
+	template := describeTemplate(t, group)
 	userdata, err := base64.StdEncoding.DecodeString(*template.UserData)
 	check(t, err)
 	_, profile, _ := strings.Cut(*template.IamInstanceProfile.Arn, "/")

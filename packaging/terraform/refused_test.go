@@ -16,12 +16,30 @@ type refusal struct {
 	Hooks   content           `json:"hooks,omitzero"`
 	Files   []content         `json:"files,omitempty"`
 	Volumes []volumeInput     `json:"volumes,omitempty"`
+	URL     string            `json:"url,omitempty"`
+	Address string            `json:"address,omitempty"`
+	Surge   bool              `json:"surge,omitempty"`
+	Peer    string            `json:"peer,omitempty"`
+	Prepare string            `json:"prepare,omitempty"`
+	DNS     dnsInput          `json:"dns,omitzero"`
+	Root    *rootInput        `json:"root,omitempty"`
+}
+
+type dnsInput struct {
+	Zone string `json:"zone_id"`
+	Name string `json:"name"`
+}
+
+type rootInput struct {
+	Encrypted bool   `json:"encrypted"`
+	Key       string `json:"kms_key_arn"`
 }
 
 type content struct {
 	Path    string `json:"path,omitempty"`
 	Content string `json:"content,omitempty"`
 	Source  string `json:"source,omitempty"`
+	Prepare string `json:"prepare,omitempty"`
 }
 
 type volumeInput struct {
@@ -31,14 +49,19 @@ type volumeInput struct {
 	Key    string `json:"kms_key_arn,omitempty"`
 }
 
-// expectProblems expects one error for each phrase, and no other.
+// expectProblems expects one error or warning for each phrase, and no other.
 func expectProblems(t *testing.T, res result, phrases ...string) {
 	t.Helper()
 	rest := slices.Clone(res.problems)
 	for _, phrase := range phrases {
-		i := slices.IndexFunc(rest, func(p string) bool { return strings.HasPrefix(p, "error") && strings.Contains(p, phrase) })
+		severity := "error"
+		text, warning := strings.CutPrefix(phrase, "warning: ")
+		if warning {
+			severity = "warning"
+		}
+		i := slices.IndexFunc(rest, func(p string) bool { return strings.HasPrefix(p, severity) && strings.Contains(p, text) })
 		if i < 0 {
-			t.Errorf("no error says %q", phrase)
+			t.Errorf("no %s says %q", severity, text)
 			continue
 		}
 		rest = slices.Delete(rest, i, i+1)
@@ -55,10 +78,17 @@ func TestRefused(t *testing.T) {
 		r.Cases = map[string]refusal{
 			"tags": {Tags: map[string]string{"a/b": "", "é": "", ".": "", "..": "", "_index": "", "Az09+-=.,_:@": "any / value"}},
 			// Fewer than 16384 characters, but more bytes.
-			"large": {Node: "large", Hooks: content{Content: strings.Repeat("é", 8000)}},
-			"fits":  {Node: "fits", Hooks: content{Content: strings.Repeat("e", 13500)}},
+			"large":     {Node: "large", Hooks: content{Content: strings.Repeat("é", 8000)}},
+			"fits":      {Node: "fits", Hooks: content{Content: strings.Repeat("e", 13500)}},
+			"surge":     {Surge: true, Address: "10.0.1.10"},
+			"label":     {Node: "a.b", DNS: dnsInput{"Z1", "db-{node_id}.example.internal"}},
+			"twins":     {Node: "a", Peer: "A", DNS: dnsInput{"Z1", "db-{node_id}.example.internal"}},
+			"twice":     {Prepare: "true", Hooks: content{Prepare: "false"}},
+			"presigned": {URL: "https://agents.example.com/nodeagent?X-Amz-Expires=60&X-Amz-Signature=00"},
 		}
-		expectProblems(t, r.try(t, "plan"), badDefaultTag, `tag keys [".","..","_index","a/b","é"]`, "userdata of node large")
+		expectProblems(t, r.try(t, "plan"), badDefaultTag, `tag keys [".","..","_index","a/b","é"]`, "userdata of node large",
+			"only one can have its private_ip", "a.b is not a DNS label", "share a DNS name", "share a DNS name",
+			"Both prepare and hooks.prepare", "warning: presigned URL")
 	})
 
 	t.Run("bad variables", func(t *testing.T) {
@@ -70,8 +100,13 @@ func TestRefused(t *testing.T) {
 			"slot":   {Volumes: []volumeInput{{"a", "/dev/sdf", 1, ""}, {"b", "/dev/xvdf", 1, ""}}},
 			"device": {Volumes: []volumeInput{{"a", "/dev/nvme1n1", 1, ""}}},
 			"key":    {Volumes: []volumeInput{{"a", "/dev/sdf", 1, "alias/data"}}},
+			"bucket": {URL: "s3://agents/"},
+			"zone":   {DNS: dnsInput{"/hostedzone/Z1", "db.example.internal"}},
+			"name":   {DNS: dnsInput{"Z1", "{tag:rack}.example.internal"}},
+			"root":   {Root: &rootInput{Key: "alias/root"}},
 		}
 		expectProblems(t, r.try(t, "plan"), badDefaultTag, "Node ids and volume names", "not a SHA-256", "hook script has one origin",
-			"file has one origin", "share a name, a device or a mount", "not an attachment name", "key's own ARN")
+			"file has one origin", "share a name, a device or a mount", "not an attachment name", "key's own ARN",
+			"names no object", "not a hosted zone's id", "no other placeholder", "has a key but is not encrypted")
 	})
 }

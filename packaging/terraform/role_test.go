@@ -11,48 +11,92 @@ import (
 
 type statement struct {
 	Action, Resource []string
-	Condition        map[string]map[string]string
+	Condition        condition
 }
 
-func statements(t *testing.T, document string) []statement {
+// A condition holds values by operator and key.
+type condition map[string]map[string]values
+
+// values is one string or a list of them, which mean the same to IAM.
+type values []string
+
+func (v *values) UnmarshalJSON(text []byte) error {
+	if text[0] == '"' {
+		text = slices.Concat([]byte("["), text, []byte("]"))
+	}
+	return json.Unmarshal(text, (*[]string)(v))
+}
+
+// grants holds the conditions under which each "ACTION RESOURCE" is allowed.
+type grants map[string][]condition
+
+func parseGrants(t *testing.T, document string) grants {
 	t.Helper()
 	var policy struct{ Statement []statement }
 	check(t, json.Unmarshal([]byte(document), &policy))
-	return policy.Statement
-}
-
-// grants lists each action with each resource that it is allowed on.
-func grants(policy []statement) (all []string) {
-	for _, s := range policy {
+	all := grants{}
+	for _, s := range policy.Statement {
 		for _, action := range s.Action {
 			for _, resource := range s.Resource {
-				all = append(all, action+" "+resource)
+				all[action+" "+resource] = append(all[action+" "+resource], s.Condition)
 			}
 		}
 	}
-	return slices.Compact(sorted(all))
+	return all
 }
 
-// checkRole expects what `nodeagent iam-policy` prints for a node's config, and the use of the
-// volumes' keys, of which a config knows nothing.
-func checkRole(t *testing.T, s state, name string, keys ...string) {
-	t.Helper()
-	inline := only(t, "policies", s.find("module."+name, "aws_iam_role_policy"))
-	equal(t, "the policy's role", inline.Role, s.cluster(name).Role.Name)
-	got := statements(t, inline.Policy)
-	want := append(statements(t, booted(t, s.cluster(name).Userdata["00"]).agent(t, "iam-policy")), statement{
-		Action:   []string{"kms:CreateGrant", "kms:Decrypt", "kms:DescribeKey", "kms:GenerateDataKeyWithoutPlaintext", "kms:ReEncryptFrom", "kms:ReEncryptTo"},
-		Resource: keys,
-	})
-	equal(t, "the grants of "+name, grants(got), grants(want))
+func (g grants) allow(resource string, when condition, actions ...string) {
+	for _, action := range actions {
+		g[action+" "+resource] = []condition{when}
+	}
+}
 
-	conditions := map[string]map[string]map[string]string{
-		"ec2:AttachVolume":                    {"StringEquals": {"aws:ResourceTag/nodeagent:cluster": name}},
-		"autoscaling:CompleteLifecycleAction": {"StringEquals": {"autoscaling:ResourceTag/nodeagent:cluster": name}},
-		"kms:CreateGrant":                     {"Bool": {"kms:GrantIsForAWSResource": "true"}},
-		"kms:Decrypt":                         {"StringLike": {"kms:ViaService": "ec2.*.amazonaws.com"}},
+func roleGrants(t *testing.T, s state, module, role string) grants {
+	t.Helper()
+	policies := slices.DeleteFunc(s.find("module."+module, "aws_iam_role_policy"), func(a attributes) bool { return a.Role != role })
+	return parseGrants(t, only(t, "policies of "+role, policies).Policy)
+}
+
+// expectedGrants turns what `nodeagent iam-policy` printed into what the module should allow one node,
+// or with an empty id all of them. The module narrows volumes, instances and groups by its own tags,
+// and adds the keys that the volumes have, of which a config knows nothing.
+func expectedGrants(t *testing.T, printed, name, id string, outputs cluster) grants {
+	t.Helper()
+	byTags := func(nodeKey string) []condition {
+		tags := map[string]values{"aws:ResourceTag/nodeagent:cluster": {name}}
+		if id != "" {
+			tags["aws:ResourceTag/"+nodeKey] = values{id}
+		}
+		return []condition{{"StringEquals": tags}}
 	}
-	for _, s := range got {
-		equal(t, "the condition on "+strings.Join(s.Action, ", "), s.Condition, conditions[slices.Min(s.Action)])
+	want := parseGrants(t, printed)
+	for grant := range want {
+		switch action, resource, _ := strings.Cut(grant, " "); action {
+		case "ec2:AttachVolume", "ec2:DetachVolume":
+			want[grant] = byTags("node_id")
+			if strings.HasSuffix(resource, ":volume/*") {
+				want[grant] = byTags("nodeagent:node_id")
+			}
+		case "autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat":
+			want.allow(resource, condition{"StringEquals": {"autoscaling:ResourceTag/nodeagent:cluster": {name}}}, action)
+		}
 	}
+	for key, volumeID := range outputs.VolumeIDs {
+		if id != "" && !strings.HasPrefix(key, id+"/") {
+			continue
+		}
+		kmsKey := *volume(t, volumeID).KmsKeyId
+		want.allow(kmsKey, condition{"Bool": {"kms:GrantIsForAWSResource": {"true"}}}, "kms:CreateGrant")
+		want.allow(kmsKey, condition{"StringLike": {"kms:ViaService": {"ec2.*.amazonaws.com"}}},
+			"kms:Decrypt", "kms:DescribeKey", "kms:GenerateDataKeyWithoutPlaintext", "kms:ReEncryptFrom", "kms:ReEncryptTo")
+	}
+	return want
+}
+
+func checkRole(t *testing.T, s state, name string) {
+	t.Helper()
+	outputs := s.cluster(name)
+	printed := booted(t, outputs.Userdata["00"]).agent(t, "iam-policy")
+	equal(t, "the grants of "+name, roleGrants(t, s, name, outputs.Role.Name), expectedGrants(t, printed, name, "", outputs))
+	equal(t, "the role of node 00", outputs.Roles["00"], outputs.Role)
 }

@@ -22,6 +22,8 @@ type inputs struct {
 	Without     []string           `json:"without,omitempty"`
 	Emptied     bool               `json:"emptied,omitempty"`
 	Migrated    bool               `json:"migrated,omitempty"`
+	Changed     bool               `json:"changed,omitempty"`
+	Release     string             `json:"release,omitempty"`
 	Cases       map[string]refusal `json:"cases,omitempty"`
 }
 
@@ -36,9 +38,17 @@ func newRoot(t *testing.T, name string) *root {
 	r := &root{inputs{AgentURL: serveAgent(t, "nodeagent"), AgentSHA256: agentSHA256}, t.TempDir()}
 	write(t, filepath.Join(r.dir, "common.tf"), read(t, "testdata/common.tf"))
 	write(t, filepath.Join(r.dir, "main.tf"), read(t, filepath.Join("testdata", name, "main.tf")))
-	check(t, os.Symlink(absolute(t, ".."), filepath.Join(r.dir, "packaging")))
+	r.useSource(t, "../..")
 	r.must(t, "init", "-plugin-dir", absolute(t, os.Getenv("TOFU_PLUGIN_DIR")))
 	return r
+}
+
+// useSource takes the module from another source tree.
+func (r *root) useSource(t *testing.T, tree string) {
+	t.Helper()
+	link := filepath.Join(r.dir, "packaging")
+	check(t, os.RemoveAll(link))
+	check(t, os.Symlink(absolute(t, filepath.Join(tree, "packaging")), link))
 }
 
 func (r *root) tofu(t *testing.T, args ...string) ([]byte, error) {
@@ -48,12 +58,28 @@ func (r *root) tofu(t *testing.T, args ...string) ([]byte, error) {
 	write(t, filepath.Join(r.dir, "terraform.tfvars.json"), string(variables))
 	cmd := exec.CommandContext(t.Context(), "tofu", args...)
 	cmd.Dir = r.dir
-	cmd.Env = []string{
+	cmd.Env = r.environment()
+	return cmd.CombinedOutput()
+}
+
+func (r *root) environment() []string {
+	return []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + r.dir, "TF_INPUT=0", "TF_IN_AUTOMATION=1",
 		"AWS_ENDPOINT_URL=" + moto.url, "AWS_REGION=" + region, "AWS_EC2_METADATA_DISABLED=true",
 		"AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test",
 	}
-	return cmd.CombinedOutput()
+}
+
+// agent runs one of nodeagent's workstation commands.
+func (r *root) agent(t *testing.T, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), absolute(t, agentBinary), args...)
+	cmd.Env = r.environment()
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("nodeagent %s: %v\n%s", args, err, output)
+	}
+	return string(output)
 }
 
 func (r *root) must(t *testing.T, args ...string) {
@@ -122,7 +148,9 @@ func (r *root) expectSettled(t *testing.T) {
 // cluster is the outputs of one use of the module.
 type cluster struct {
 	GroupNames map[string]string `json:"group_names"`
+	DNSNames   map[string]string `json:"dns_names"`
 	Role       struct{ Name, ARN string }
+	Roles      map[string]struct{ Name, ARN string }
 	Userdata   map[string]string
 	VolumeIDs  map[string]string `json:"volume_ids"`
 }

@@ -3,11 +3,31 @@ locals {
 
   hooks = merge(
     { for key, value in var.hooks : key => value if value != null && !contains(["content", "source"], key) },
+    { for key, value in { prepare = var.prepare } : key => value if value != null },
     { script = var.hooks.content == null ? var.hooks.source : "/etc/nodeagent/hooks.sh" },
   )
 
+  publish = var.surge || try(var.health.publish, null) == true
+
+  # A section is written only if it is asked for: agent_url may be an older release, which would refuse it.
+  optional_sections = {
+    for name, section in {
+      health         = merge(var.health, var.surge ? { publish = true } : {})
+      instance_store = var.instance_store
+      dns            = var.dns
+    } : name => { for key, value in section : key => value if value != null }
+    if try(length(section), 0) > 0
+  }
+
+  # A node with no volume has nothing to back up.
+  backup_sections = {
+    for id, node in var.nodes : id => {
+      for section in var.backup[*] : "backup" => { for key, value in section : key => value if value != null } if length(node.volumes) > 0
+    }
+  }
+
   config = {
-    for id, node in var.nodes : id => yamlencode({
+    for id, node in var.nodes : id => yamlencode(merge(local.optional_sections, local.backup_sections[id], {
       imds = { max_hop_limit = var.http_put_response_hop_limit }
       volumes = [
         for v in node.volumes : merge(
@@ -20,12 +40,17 @@ locals {
       lifecycle = {
         group          = "${var.name}-{node_id}"
         launch_hook    = local.launch_hook.name
-        terminate_hook = var.terminate_hook ? local.terminate_hook_name : null
+        terminate_hook = local.terminate_hook ? local.terminate_hook_name : null
       }
-    })
+    }))
   }
 
-  installer = regex("(?ms)^# ---- [^\n]*\n(.*)", file("${path.module}/../userdata/userdata.sh"))[0]
+  agent_in_s3 = startswith(var.agent_url, "s3://")
+
+  # Userdata is limited to 16 KB, so comments, indents and the unused S3 block are left out.
+  whole_installer  = regex("(?ms)^# ---- [^\n]*\n(.*)", replace(file("${path.module}/../userdata/userdata.sh"), "\r\n", "\n"))[0]
+  needed_installer = local.agent_in_s3 ? local.whole_installer : replace(local.whole_installer, "/(?ms)^if [^\n]*s3://.*?^fi$/", "")
+  installer        = replace(local.needed_installer, "/(?m)^ *(#.*)?\n|^ +/", "")
 
   # Inside single quotes bash reads nothing but the closing quote, so any text arrives as typed.
   userdata = {
@@ -40,4 +65,11 @@ locals {
 
   # length() counts characters, and EC2 counts bytes.
   userdata_bytes = { for id, text in local.userdata : id => floor(length(replace(base64encode(text), "=", "")) * 3 / 4) }
+}
+
+check "agent_url_lasts" {
+  assert {
+    condition     = local.agent_in_s3 || !can(regex("(?i)[?&](X-Amz-)?Signature=", var.agent_url))
+    error_message = "agent_url is a presigned URL. It expires, in S3 within 7 days, and every replacement after that fails to launch. Use s3://BUCKET/KEY, which a node fetches with its role."
+  }
 }

@@ -13,8 +13,10 @@ variable "nodes" {
   description = "The nodes, by node_id. Quote the keys: HCL reads an unquoted 00 as 0."
   nullable    = false
   type = map(object({
-    subnet_id  = string
-    private_ip = optional(string)
+    subnet_id     = string
+    private_ip    = optional(string)
+    image_id      = optional(string)
+    instance_type = optional(string)
     volumes = optional(list(object({
       name        = string
       device      = string
@@ -63,13 +65,13 @@ variable "nodes" {
 }
 
 variable "image_id" {
-  description = "An AMI with systemd, cloud-init, bash and curl."
+  description = "An AMI with systemd, cloud-init, bash and curl, for every node that names no other."
   type        = string
   nullable    = false
 }
 
 variable "instance_type" {
-  description = "The instance type of every node."
+  description = "The instance type of every node that names no other."
   type        = string
   nullable    = false
 }
@@ -81,9 +83,14 @@ variable "security_group_ids" {
 }
 
 variable "agent_url" {
-  description = "Where a node fetches nodeagent: a .deb, an .rpm or the bare binary."
+  description = "Where a node fetches nodeagent, as https:// or s3://BUCKET/KEY: a .deb, an .rpm or the bare binary."
   type        = string
   nullable    = false
+
+  validation {
+    condition     = !startswith(var.agent_url, "s3://") || can(regex("^s3://[^/]+/.", var.agent_url))
+    error_message = "The agent_url names no object. Give s3://BUCKET/KEY."
+  }
 }
 
 variable "agent_sha256" {
@@ -97,50 +104,57 @@ variable "agent_sha256" {
   }
 }
 
-variable "hooks" {
-  description = "The hook script, as content or as an s3:// source, and the other keys of the config's hooks section."
-  default     = {}
+variable "terminate_hook" {
+  description = "Hold a terminating instance until it has drained and detached its volumes."
+  type        = bool
+  default     = false
   nullable    = false
+}
+
+variable "surge" {
+  description = "Prepare the groups for `nodeagent roll --surge`: a maximum of 2, health.publish and the terminate hook."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+variable "root_volume" {
+  description = "The root volume's size in GiB, type and encryption. Without it, they are the image's."
+  default     = null
   type = object({
-    content           = optional(string)
-    source            = optional(string)
-    sha256            = optional(string)
-    env               = optional(map(string))
-    configure_timeout = optional(string)
-    health_timeout    = optional(string)
-    drain_timeout     = optional(string)
+    size        = optional(number)
+    type        = optional(string, "gp3")
+    encrypted   = optional(bool, true)
+    kms_key_arn = optional(string)
   })
 
   validation {
-    condition     = var.hooks.source == null || (var.hooks.content == null && can(regex("^s3://[^/]+/.", var.hooks.source)))
-    error_message = "The hook script has one origin. Give either its text as content, or s3://BUCKET/KEY as source."
+    condition     = try(var.root_volume.encrypted || var.root_volume.kms_key_arn == null, true)
+    error_message = "The root volume has a key but is not encrypted. Remove kms_key_arn, or set encrypted to true."
   }
 }
 
-variable "files" {
-  description = "The config's files section."
-  default     = []
+variable "key_name" {
+  description = "An EC2 key pair, for logging in with SSH."
+  type        = string
+  default     = null
+}
+
+variable "session_manager" {
+  description = "Allow logging in with Session Manager. The image must have the SSM agent."
+  type        = bool
+  default     = false
   nullable    = false
-  type = list(object({
-    path           = string
-    content        = optional(string)
-    content_base64 = optional(string)
-    source         = optional(string)
-    owner          = optional(string)
-    mode           = optional(string)
-  }))
-
-  validation {
-    condition = alltrue([
-      for f in var.files : length([for origin in [f.content, f.content_base64, f.source] : origin if origin != null]) == 1
-      && (f.source == null || can(regex("^s3://[^/]+/.", f.source)))
-    ])
-    error_message = "A file has one origin. Give exactly one of content, content_base64 and source, which is s3://BUCKET/KEY."
-  }
 }
 
-variable "terminate_hook" {
-  description = "Hold a terminating instance until it has drained and detached its volumes."
+variable "target_group_arns" {
+  description = "The load balancer target groups that every node joins. Without it, attachments made elsewhere are left alone."
+  type        = list(string)
+  default     = null
+}
+
+variable "role_per_node" {
+  description = "Give each node a role that reaches only its own volumes, group, DNS name and {node_id} sources."
   type        = bool
   default     = false
   nullable    = false

@@ -25,8 +25,26 @@ resource "aws_ebs_volume" "data" {
 
   lifecycle {
     prevent_destroy = true
-    # Backup tools add tags, and an imported volume cannot be encrypted in place.
-    ignore_changes = [tags, tags_all, encrypted]
+    ignore_changes = [
+      # Backup tools add tags, and an imported volume cannot be encrypted in place.
+      tags, tags_all, encrypted,
+      # They say how a volume began, and differ in one that `nodeagent restore` made.
+      snapshot_id, volume_initialization_rate,
+    ]
+  }
+}
+
+locals {
+  unused_snapshots = [
+    for key, volume in aws_ebs_volume.data : key
+    if local.volumes[key].snapshot_id != null && local.volumes[key].snapshot_id != volume.snapshot_id && !can(volume.tags["nodeagent:restored-from"])
+  ]
+}
+
+check "snapshots_are_used" {
+  assert {
+    condition     = length(local.unused_snapshots) == 0
+    error_message = "The volumes ${join(", ", local.unused_snapshots)} were not made from their snapshot_id, and setting it restores nothing. Follow \"Restoring another tool's snapshot\" in the module's README, or remove it."
   }
 }
 

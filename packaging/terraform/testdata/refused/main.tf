@@ -16,12 +16,23 @@ module "case" {
   image_id           = local.image_id
   instance_type      = "m5.large"
   security_group_ids = [aws_security_group.test.id]
-  agent_url          = var.agent_url
+  agent_url          = try(each.value.url, var.agent_url)
   agent_sha256       = try(each.value.sha256, var.agent_sha256)
-  nodes              = { (try(each.value.node, "00")) = { subnet_id = aws_subnet.test[0].id, volumes = try(each.value.volumes, null) } }
   tags               = try(each.value.tags, null)
   files              = try(each.value.files, null)
   hooks              = try(each.value.hooks, null)
+  surge              = try(each.value.surge, null)
+  prepare            = try(each.value.prepare, null)
+  dns                = try(each.value.dns, null)
+  root_volume        = try(each.value.root, null)
+
+  nodes = {
+    for id in compact([try(each.value.node, "00"), try(each.value.peer, "")]) : id => {
+      subnet_id  = aws_subnet.test[0].id
+      private_ip = try(each.value.address, null)
+      volumes    = try(each.value.volumes, null)
+    }
+  }
 }
 
 module "default_tags" {

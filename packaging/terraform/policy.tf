@@ -1,0 +1,180 @@
+data "aws_partition" "current" {}
+
+locals {
+  arn = "arn:${data.aws_partition.current.partition}"
+
+  # Each policy's nodes. Its key is what {node_id} means in it: "*" in the shared role.
+  scopes = merge({ "*" = keys(var.nodes) }, { for id in local.nodes_with_role : id => [id] })
+
+  scope_volumes = { for scope, ids in local.scopes : scope => [for key, v in local.volumes : key if contains(ids, v.node_id)] }
+
+  # As in `nodeagent iam-policy`: a placeholder becomes a wildcard, and any other *, ? or $ is escaped.
+  iam_escape = format("%s{$0}", "$$")
+  sources = {
+    for scope in keys(local.scopes) : scope => sort(distinct([
+      for location in compact(concat([var.hooks.source], var.files[*].source)) : join("", [
+        for part in regexall("\\$?\\{(?:node_id|node_ip|tag:[^{}\\n]+)\\}|(?s:.)", location) :
+        part == "{node_id}" ? scope : can(regex("^\\{.", part)) ? "*" : replace(part, "/[*?$]/", local.iam_escape)
+      ])
+    ]))
+  }
+  source_names = {
+    for scope, sources in local.sources : scope => {
+      for scheme in ["s3", "ssm", "secretsmanager"] :
+      scheme => [for source in sources : trimprefix(source, "${scheme}://") if startswith(source, "${scheme}://")]
+    }
+  }
+  agent_objects = local.agent_in_s3 ? [replace(trimprefix(var.agent_url, "s3://"), "/[*?$]/", local.iam_escape)] : []
+
+  # Read from the volumes, since a key can also come from a snapshot, an import or the account's default.
+  kms_keys = {
+    for scope, volumes in local.scope_volumes :
+    scope => sort(distinct(compact([for key in volumes : aws_ebs_volume.data[key].kms_key_id])))
+  }
+
+  backs_up = { for scope, volumes in local.scope_volumes : scope => var.backup != null && length(volumes) > 0 }
+
+  own_instance = { ArnLike = { "ec2:SourceInstanceARN" = "${local.arn}:ec2:*:*:instance/$${ec2:InstanceId}" } }
+
+  # Those with no resource are left out.
+  statements = {
+    for scope, ids in local.scopes : scope => [
+      {
+        Sid = "Describe"
+        Action = concat(
+          ["autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeLifecycleHooks", "ec2:DescribeInstances", "ec2:DescribeTags"],
+          length(local.scope_volumes[scope]) > 0 ? ["ec2:DescribeVolumes"] : [],
+          local.backs_up[scope] ? ["ec2:DescribeSnapshots"] : [],
+        )
+        Resource = ["*"]
+      },
+      {
+        Sid      = "Volumes"
+        Action   = ["ec2:AttachVolume", "ec2:DetachVolume"]
+        Resource = length(local.scope_volumes[scope]) > 0 ? ["${local.arn}:ec2:*:*:volume/*"] : []
+        Condition = { StringEquals = merge(
+          { "aws:ResourceTag/${local.cluster_tag}" = var.name },
+          scope == "*" ? {} : { "aws:ResourceTag/nodeagent:node_id" = scope },
+        ) }
+      },
+      {
+        Sid      = "Instances"
+        Action   = ["ec2:AttachVolume", "ec2:DetachVolume"]
+        Resource = length(local.scope_volumes[scope]) > 0 ? ["${local.arn}:ec2:*:*:instance/*"] : []
+        Condition = { StringEquals = merge(
+          { "aws:ResourceTag/${local.cluster_tag}" = var.name },
+          scope == "*" ? {} : { "aws:ResourceTag/node_id" = scope },
+        ) }
+      },
+      {
+        Sid       = "Lifecycle"
+        Action    = ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"]
+        Resource  = ["${local.arn}:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/${var.name}-${scope}"]
+        Condition = { StringEquals = { "autoscaling:ResourceTag/${local.cluster_tag}" = var.name } }
+      },
+      {
+        Sid      = "ReadObjects"
+        Action   = ["s3:GetObject"]
+        Resource = [for object in distinct(concat(local.source_names[scope].s3, local.agent_objects)) : "${local.arn}:s3:::${object}"]
+      },
+      {
+        Sid    = "ReadParameters"
+        Action = ["ssm:GetParameter"]
+        Resource = [
+          for name in local.source_names[scope].ssm :
+          startswith(name, "arn:") ? name : "${local.arn}:ssm:*:*:parameter/${trimprefix(name, "/")}"
+        ]
+      },
+      {
+        Sid    = "ReadSecrets"
+        Action = ["secretsmanager:GetSecretValue"]
+        # Secrets Manager adds six random characters to the name.
+        Resource = [
+          for name in local.source_names[scope].secretsmanager :
+          startswith(name, "arn:") ? name : "${local.arn}:secretsmanager:*:*:secret:${name}-??????"
+        ]
+      },
+      {
+        Sid      = "PublishStatus"
+        Action   = ["ec2:CreateTags"]
+        Resource = local.publish ? ["${local.arn}:ec2:*:*:instance/*"] : []
+        Condition = merge(local.own_instance, {
+          "ForAllValues:StringEquals" = { "aws:TagKeys" = ["nodeagent:status"] }
+          Null                        = { "aws:TagKeys" = "false" }
+        })
+      },
+      {
+        Sid      = "UpsertName"
+        Action   = ["route53:ChangeResourceRecordSets"]
+        Resource = [for zone in var.dns[*].zone_id : "${local.arn}:route53:::hostedzone/${zone}" if length(ids) > 0]
+        Condition = { "ForAllValues:StringEquals" = {
+          "route53:ChangeResourceRecordSetsNormalizedRecordNames" = [for id, name in local.dns_names : name if contains(ids, id)]
+          "route53:ChangeResourceRecordSetsRecordTypes"           = ["A", "AAAA"]
+          "route53:ChangeResourceRecordSetsActions"               = ["UPSERT"]
+        } }
+      },
+      {
+        Sid       = "BackupInstance"
+        Action    = ["ec2:CreateSnapshots"]
+        Resource  = local.backs_up[scope] ? ["${local.arn}:ec2:*:*:instance/*"] : []
+        Condition = merge(local.own_instance, { StringEquals = { "aws:ResourceTag/${local.cluster_tag}" = var.name } })
+      },
+      # No condition, as EC2 may also check the volumes that the call excludes. The statement above confines the call.
+      {
+        Sid      = "BackupVolumes"
+        Action   = ["ec2:CreateSnapshots"]
+        Resource = local.backs_up[scope] ? ["${local.arn}:ec2:*:*:volume/*"] : []
+      },
+      {
+        Sid       = "BackupSnapshots"
+        Action    = ["ec2:CreateSnapshots"]
+        Resource  = local.backs_up[scope] ? ["${local.arn}:ec2:*::snapshot/*"] : []
+        Condition = { StringEquals = { "aws:RequestTag/nodeagent:backup:cluster" = var.name } }
+      },
+      {
+        Sid       = "BackupTags"
+        Action    = ["ec2:CreateTags"]
+        Resource  = local.backs_up[scope] ? ["${local.arn}:ec2:*::snapshot/*"] : []
+        Condition = { StringEquals = { "ec2:CreateAction" = "CreateSnapshots" } }
+      },
+      {
+        Sid      = "DeleteBackups"
+        Action   = ["ec2:DeleteSnapshot"]
+        Resource = local.backs_up[scope] && try(var.backup.keep, null) != null ? ["${local.arn}:ec2:*::snapshot/*"] : []
+        Condition = { StringEquals = merge(
+          { "aws:ResourceTag/nodeagent:backup:cluster" = var.name, "aws:ResourceTag/nodeagent:backup:kind" = "scheduled" },
+          scope == "*" ? {} : { "aws:ResourceTag/nodeagent:backup:group" = "${var.name}-${scope}" },
+        ) }
+      },
+      # EC2 uses a volume's key on behalf of whoever attaches it.
+      {
+        Sid       = "GrantVolumeKeys"
+        Action    = ["kms:CreateGrant"]
+        Resource  = local.kms_keys[scope]
+        Condition = { Bool = { "kms:GrantIsForAWSResource" = "true" } }
+      },
+      {
+        Sid       = "UseVolumeKeys"
+        Action    = ["kms:Decrypt", "kms:DescribeKey", "kms:GenerateDataKeyWithoutPlaintext", "kms:ReEncryptFrom", "kms:ReEncryptTo"]
+        Resource  = local.kms_keys[scope]
+        Condition = { StringLike = { "kms:ViaService" = "ec2.*.amazonaws.com" } }
+      },
+      # Not AmazonSSMManagedInstanceCore, which also allows reading every parameter in the account.
+      {
+        Sid = "SessionManager"
+        Action = [
+          "ssm:UpdateInstanceInformation", "ssmmessages:CreateControlChannel", "ssmmessages:CreateDataChannel",
+          "ssmmessages:OpenControlChannel", "ssmmessages:OpenDataChannel",
+        ]
+        Resource = var.session_manager ? ["*"] : []
+      },
+    ]
+  }
+
+  policies = {
+    for scope, statements in local.statements : scope => jsonencode({
+      Version   = "2012-10-17"
+      Statement = [for s in statements : merge(s, { Effect = "Allow" }) if length(s.Resource) > 0]
+    })
+  }
+}
