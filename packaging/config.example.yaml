@@ -1,13 +1,14 @@
 # Every key of /etc/nodeagent/config.yaml. Copy what you need; the units start once that file exists.
-# Only a volume's device, and a file's path and content, are required.
+# Every section is optional, and a feature is off without its section.
 # Check it with `nodeagent validate --config PATH`.
 #
 # {node_id}, {node_ip} and {tag:KEY} expand in tag values, mount and file paths, content, script and
-# source locations, env values and lifecycle names. Quote a value that holds one.
+# source locations, env values, lifecycle names and the DNS name. Quote a value that holds one.
+# prepare, check, before and after are bash commands: use "$NODE_ID" and "$NODE_IP" there.
 version: 1
 
 node_id_tag: node_id  # the instance tag that holds this node's id (default)
-# node_id: "00"       # or state it here; --node-id beats both
+# node_id: "00"       # or state it here; --node-id overrides both
 timeout: 30m          # for identity and volumes together (default)
 
 imds:
@@ -32,6 +33,11 @@ volumes:
     id: vol-0123456789abcdef0  # in place of tags; with neither, whatever is attached at device
     mount: /var/log/kafka
 
+# The instance's local NVMe disks, as a RAID 0 if there are several. A stop or a replacement empties them.
+instance_store:
+  mount: /scratch  # filesystem, mkfs_options, options, owner and mode are as for a volume
+  required: true   # (default); false: carry on if this instance type has none
+
 # Written atomically, after the mounts and before the hooks.
 files:
   - path: /etc/kafka/broker.env
@@ -42,8 +48,17 @@ files:
     content_base64: aGVsbG8K
   - path: /etc/kafka/server.properties
     source: s3://example-bucket/kafka/server.properties
+  - path: /etc/kafka/password
+    source: "ssm:///kafka/{node_id}/password"  # a secret's default mode is 0600
+  - path: /etc/kafka/server.key
+    source: secretsmanager://kafka/key         # a name or an ARN
 
 hooks:
+  # Runs once on each instance, before the volumes are needed.
+  prepare: |
+    apt-get update
+    apt-get install -y default-jre-headless
+  prepare_timeout: 30m  # (default)
   # A bash file that defines configure_cluster_node, wait_for_healthy_cluster and, if you like,
   # drain_cluster_node. In S3, or on the root disk, such as /etc/nodeagent/hooks.sh.
   script: s3://example-bucket/kafka/hooks.sh
@@ -60,3 +75,26 @@ lifecycle:
   group: ""         # default: the aws:autoscaling:groupName tag
   heartbeat: 20s    # (default)
   on_failure: hold  # stay up until the hook expires (default), or abandon
+
+# `nodeagent watch` checks the volumes, and runs this check, for as long as the node lives.
+health:
+  check: nc -z "$NODE_IP" 9092
+  every: 10s        # (default)
+  timeout: 10s      # (default)
+  failures: 3       # in a row, to count as unhealthy (default); one pass clears it
+  publish: false    # true: keep the instance tag nodeagent:status, for `nodes` and `roll`
+  metrics_file: ""  # such as /run/node_exporter/nodeagent.prom
+
+# Snapshots of all the volumes at one instant.
+backup:
+  every: 6h    # without it, only `nodeagent backup` makes a set
+  keep: 28     # scheduled sets; without it, nothing is ever deleted
+  before: ""   # such as psql -c CHECKPOINT
+  after: ""    # runs whenever before has started
+  timeout: 2m  # for each of the two (default)
+
+# A Route 53 record that follows the node from instance to instance.
+dns:
+  zone_id: Z0123456789
+  name: "kafka-{node_id}.example.internal"
+  ttl: 10s  # (default)

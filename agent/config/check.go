@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -9,12 +10,15 @@ import (
 	"slices"
 	"strings"
 
+	"nodeagent/internal/problem"
 	"nodeagent/volumes"
 )
 
 const (
 	parameterScheme = "ssm://"
 	secretScheme    = "secretsmanager://"
+	// maxVariable is the most that Linux passes to a program as one NAME=value.
+	maxVariable = 128<<10 - 1
 )
 
 var (
@@ -24,9 +28,12 @@ var (
 	variablePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 	notInVariables  = regexp.MustCompile(`[^A-Z0-9]`)
 	s3Pattern       = regexp.MustCompile(`(?s)^s3://([^/]+)/(.+)$`)
-	secretPattern   = regexp.MustCompile(`^(` + parameterScheme + `|` + secretScheme + `).*[^/]`)
+	secretPattern   = regexp.MustCompile(`^(` + parameterScheme + `[\w./:-]*[\w.-]|` + secretScheme + `[\w./:+=@!-]+)$`)
 	// These would change the UUID by which an interrupted mkfs is recognised.
 	uuidOption = regexp.MustCompile(`^-U|(^|,|^-m)uuid=`)
+
+	errRequired = errors.New("is required")
+	errUUID     = problem.New("nodeagent chooses the UUID, to recognise an interrupted mkfs").WithRemedy("leave that option out")
 )
 
 // VariableName spells a volume's name or a tag's key as part of a hook variable.
@@ -43,135 +50,152 @@ func S3Location(location string) (bucket, key string, ok bool) {
 	return parts[1], parts[2], true
 }
 
-// check looks at values, and between them. It runs on the file as written, and again once expanded.
-func (c *Config) check() error {
-	return cmp.Or(c.checkVolumes(), c.checkFiles(), c.checkHooks(), c.checkHealth(), c.checkDNS())
+// check looks at values, and between them, and cleans paths. It runs on the file as written, and again once expanded.
+func (r *report) check() {
+	r.checkVolumes()
+	r.checkFiles()
+	r.checkHooks()
+	r.checkDNS()
+	if r.config.Health.MetricsFile != "" {
+		r.checkPath(&r.config.Health.MetricsFile, "health.metrics_file")
+	}
 }
 
 // firstUse remembers which key had a value first.
 type firstUse map[string]string
 
-func (c *Config) unique(used firstUse, value, key, remedy string) error {
+func (r *report) unique(used firstUse, value, key, remedy string) (isFirst bool) {
 	if first, taken := used[value]; taken && value != "" {
-		return c.errorAt(key, "clashes with %s: %s", first, remedy)
+		r.fail(key, problem.New("clashes with %s", first).WithRemedy("%s", remedy))
+		return false
 	}
 	used[value] = key
-	return nil
+	return true
 }
 
-func (c *Config) checkVolumes() error {
+func (r *report) checkVolumes() {
 	slots, ids, tags, mounts, names := firstUse{}, firstUse{}, firstUse{}, firstUse{}, firstUse{}
-	for i := range c.Volumes {
-		v, key := &c.Volumes[i], fmt.Sprintf("volumes[%d].", i)
-		if err := c.checkVolume(v, key); err != nil {
-			return err
+	store := r.config.InstanceStore
+	if store != nil {
+		if store.Mount == "" {
+			r.fail("instance_store.mount", errRequired)
 		}
-		selector := ""
+		r.checkFilesystem(&store.Spec, "instance_store.")
+		mounts[store.Mount], names[VariableName(store.Name)] = "instance_store.mount", "instance_store"
+	}
+	for i := range r.config.Volumes {
+		v, key := &r.config.Volumes[i], fmt.Sprintf("volumes[%d].", i)
+		r.checkSelection(v, key)
+		r.checkFilesystem(v, key)
+		if store != nil && store.Mount != "" && strings.HasPrefix(v.Mount, store.Mount+"/") {
+			r.fail(key+"mount", problem.New("it is below instance_store.mount, which would cover it after a reboot").WithRemedy("mount it elsewhere"))
+		}
 		if len(v.Tags) > 0 {
-			selector = fmt.Sprintf("%q", v.Tags)
+			r.unique(tags, fmt.Sprintf("%q", v.Tags), key+"tags", "give each volume tags of its own")
 		}
-		err := cmp.Or(
-			c.unique(slots, v.Slot(), key+"device", v.Device+" is the same slot, as /dev/sdX and /dev/xvdX are one; choose another letter"),
-			c.unique(ids, v.ID, key+"id", "list "+v.ID+" once"),
-			c.unique(tags, selector, key+"tags", "give each volume tags of its own"),
-			c.unique(mounts, v.Mount, key+"mount", "only one volume can be mounted on "+v.Mount),
-			c.unique(names, VariableName(v.Name), key+"name", "both come to the name "+VariableName(v.Name)+"; give one a `name` of its own"))
-		if err != nil {
-			return err
+		r.unique(ids, v.ID, key+"id", "list "+v.ID+" once")
+		ownSlot := r.unique(slots, v.Slot(), key+"device", v.Device+" is the same slot, as /dev/sdX and /dev/xvdX are one, so choose another letter")
+		ownMount := r.unique(mounts, v.Mount, key+"mount", "only one volume can be mounted on "+v.Mount)
+		if v.Name == "" && ownSlot && ownMount && v.Device != "" {
+			v.Name = path.Base(cmp.Or(v.Mount, v.Device))
 		}
+		r.unique(names, VariableName(v.Name), key+"name", "both come to the name "+VariableName(v.Name)+", so give one a `name` of its own")
 	}
-	if c.InstanceStore == nil {
-		return nil
-	}
-	s := &c.InstanceStore.Spec
-	if s.Mount == "" {
-		return c.errorAt("instance_store.mount", "is required")
-	}
-	return cmp.Or(c.checkFilesystem(s, "instance_store."), c.unique(mounts, s.Mount, "instance_store.mount", "only one filesystem can be mounted on "+s.Mount))
 }
 
-func (c *Config) checkVolume(v *volumes.Spec, key string) error {
+func (r *report) checkSelection(v *volumes.Spec, key string) {
+	const lastDevice = "/dev/xvddx"
 	switch {
 	case v.Device == "":
-		return c.errorAt(key+"device", "is required; give the attachment name, such as /dev/sdf")
+		r.fail(key+"device", problem.New("is required").WithRemedy("give the attachment name, such as /dev/sdf"))
 	case !devicePattern.MatchString(v.Device):
-		return c.errorAt(key+"device", "%q is not an attachment name; use one such as /dev/sdf or /dev/xvdf, on NVMe instances too", v.Device)
-	case v.ID != "" && !volumeIDPattern.MatchString(v.ID):
-		return c.errorAt(key+"id", "%q is not a volume id such as vol-0123456789abcdef0", v.ID)
-	case v.ID != "" && len(v.Tags) > 0:
-		return c.errorAt(key+"tags", "give id or tags, not both")
+		r.fail(key+"device", problem.New("%q is not an attachment name", v.Device).WithRemedy("use one such as /dev/sdf or /dev/xvdf, on NVMe instances too"))
+	case len(v.Device) == len(lastDevice) && v.Device > lastDevice:
+		r.fail(key+"device", problem.New("EC2 has no attachment name %s", v.Device).WithRemedy("use one up to %s", lastDevice))
 	}
-	if err := c.checkFilesystem(v, key); err != nil {
-		return err
+	if v.ID != "" && !volumeIDPattern.MatchString(v.ID) {
+		r.fail(key+"id", fmt.Errorf("%q is not a volume id such as vol-0123456789abcdef0", v.ID))
 	}
-	if v.Name == "" {
-		v.Name = path.Base(cmp.Or(v.Mount, v.Device))
+	if v.ID != "" && len(v.Tags) > 0 {
+		r.fail(key+"tags", errors.New("give id or tags, not both"))
 	}
-	return nil
 }
 
-func (c *Config) checkFilesystem(v *volumes.Spec, key string) error {
+func (r *report) checkFilesystem(v *volumes.Spec, key string) {
 	if slices.ContainsFunc(v.MkfsOptions, uuidOption.MatchString) {
-		return c.errorAt(key+"mkfs_options", "nodeagent chooses the UUID, to recognise an interrupted mkfs; leave that option out")
+		r.fail(key+"mkfs_options", errUUID)
 	}
-	if v.Mount != "" {
-		if err := c.checkPath(&v.Mount, key+"mount"); err != nil {
-			return err
-		}
-		if err := volumes.CheckMountPoint(v.Mount); err != nil {
-			return c.errorAt(key+"mount", "%v", err)
-		}
+	if v.Mount == "" {
+		return
 	}
-	return nil
+	r.checkPath(&v.Mount, key+"mount")
+	if err := volumes.CheckMountPoint(v.Mount); err != nil {
+		r.fail(key+"mount", err)
+	}
 }
 
-func (c *Config) checkPath(value *string, key string) error {
+func (r *report) checkPath(value *string, key string) {
 	if !path.IsAbs(*value) || slices.Contains(strings.Split(*value, "/"), "..") || strings.Contains(*value, "\x00") {
-		return c.errorAt(key, "%q is not usable; give a path that starts with / and has no .. in it", *value)
+		r.fail(key, problem.New("%q is not usable", *value).WithRemedy("give a path that starts with / and has no .. in it"))
+		return
 	}
 	*value = path.Clean(*value)
-	return nil
 }
 
-func (c *Config) checkFiles() error {
+func (r *report) checkFiles() {
 	paths := firstUse{}
-	for i := range c.Files {
-		f, key := &c.Files[i], fmt.Sprintf("files[%d].", i)
+	for i := range r.config.Files {
+		f, key := &r.config.Files[i], fmt.Sprintf("files[%d].", i)
+		if f.Source != "" && !s3Pattern.MatchString(f.Source) && !secretPattern.MatchString(withSampleValues(f.Source)) {
+			r.fail(key+"source", errors.New("it is not s3://BUCKET/KEY, ssm://NAME or secretsmanager://NAME"))
+		}
 		if f.Path == "" {
-			return c.errorAt(key+"path", "is required")
+			r.fail(key+"path", errRequired)
 		}
-		if f.Source != "" && !s3Pattern.MatchString(f.Source) && !secretPattern.MatchString(f.Source) {
-			return c.errorAt(key+"source", "%q is not s3://BUCKET/KEY, ssm://NAME or secretsmanager://NAME", f.Source)
-		}
-		if err := c.checkPath(&f.Path, key+"path"); err != nil {
-			return err
-		}
-		if err := c.unique(paths, f.Path, key+"path", "list "+f.Path+" once"); err != nil {
-			return err
-		}
+		r.checkPath(&f.Path, key+"path")
+		r.unique(paths, f.Path, key+"path", "list "+f.Path+" once")
 	}
-	return nil
 }
 
-func (c *Config) checkHooks() error {
-	h := c.Hooks
-	if _, _, inS3 := S3Location(h.Script); !inS3 && strings.Contains(h.Script, "://") {
-		return c.errorAt("hooks.script", "%q is neither a path nor s3://BUCKET/KEY", h.Script)
+// withSampleValues lets text that is not yet expanded be checked.
+func withSampleValues(text string) string {
+	return Substitute(text, func(string) string { return "x" })
+}
+
+func (r *report) checkHooks() {
+	h := r.config.Hooks
+	if !s3Pattern.MatchString(h.Script) && strings.Contains(h.Script, "://") {
+		r.fail("hooks.script", errors.New("it is neither a path nor s3://BUCKET/KEY"))
 	}
 	if h.SHA256 != "" && !sha256Pattern.MatchString(h.SHA256) {
-		return c.errorAt("hooks.sha256", "is not the 64 hex digits that sha256sum prints")
+		r.fail("hooks.sha256", errors.New("it is not the 64 hex digits that sha256sum prints"))
 	}
+	// With nothing to run, variables that cannot be passed do no harm.
+	complain := r.fail
+	if h.Script == "" && len(r.config.commands()) == 0 {
+		complain = r.warn
+	}
+	const remedy = "deliver large values through `files`"
+	total := 0
 	for _, name := range slices.Sorted(maps.Keys(h.Env)) {
-		if !variablePattern.MatchString(name) || strings.Contains(h.Env[name], "\x00") {
-			return c.errorAt("hooks.env."+name, "a variable's name takes letters, digits and _, and its value no NUL")
+		size := len(name) + len("=") + len(h.Env[name])
+		total += size
+		switch {
+		case !variablePattern.MatchString(name): // the decoder has said so
+		case strings.Contains(h.Env[name], "\x00"):
+			r.fail("hooks.env."+name, errors.New("a variable cannot hold a NUL"))
+		case size > maxVariable:
+			complain("hooks.env."+name, problem.New("it is too long: Linux starts no program with a variable over 128 KiB").WithRemedy(remedy))
 		}
 	}
-	return nil
+	if total > maxSize {
+		r.warn("hooks.env", problem.New("the variables come to over 1 MiB, and at about 2 MiB Linux starts no program").WithRemedy(remedy))
+	}
 }
 
-func (c *Config) checkHealth() error {
-	if c.Health.MetricsFile == "" {
-		return nil
-	}
-	return c.checkPath(&c.Health.MetricsFile, "health.metrics_file")
+// commands gives the text of each command that is set, by its key.
+func (c *Config) commands() map[string]string {
+	all := map[string]string{"hooks.prepare": c.Hooks.Prepare, "health.check": c.Health.Check, "backup.before": c.Backup.Before, "backup.after": c.Backup.After}
+	maps.DeleteFunc(all, func(_, text string) bool { return text == "" })
+	return all
 }

@@ -2,8 +2,6 @@
 package config
 
 import (
-	"cmp"
-	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -44,7 +42,8 @@ type Config struct {
 
 	path string
 	// lines gives the line of each key, by a path such as volumes[0].device.
-	lines map[string]int
+	lines    map[string]int
+	warnings []string
 }
 
 // File is one entry of files. Its bytes come from Source if that is set, else from Content.
@@ -117,20 +116,20 @@ func Load(path string) (*Config, error) {
 	}
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w; create it, or name another with --config", ErrInvalid, err)
+		return nil, problem.Invalid("%w", err).WithRemedy("create it, or name another with --config")
 	}
 	defer file.Close()
 	return Parse(path, file)
 }
 
-// Parse reads a config. Its errors give name, the line and the key.
+// Parse reads a config. Its error has a line for each fault, with name, the line and the key.
 func Parse(name string, source io.Reader) (*Config, error) {
 	text, err := io.ReadAll(io.LimitReader(source, maxSize+1))
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+		return nil, problem.Invalid("%w", err)
 	}
 	if len(text) > maxSize {
-		return nil, fmt.Errorf("%w: %s is over 1 MiB; give large files a `source` in S3", ErrInvalid, name)
+		return nil, problem.Invalid("%s is over 1 MiB", name).WithRemedy("give large files a `source` in S3")
 	}
 	c := &Config{
 		NodeIDTag: "node_id", Timeout: 30 * time.Minute, MaxHopLimit: 1,
@@ -141,35 +140,15 @@ func Parse(name string, source io.Reader) (*Config, error) {
 		Lifecycle: Lifecycle{Heartbeat: 20 * time.Second},
 		path:      name, lines: map[string]int{},
 	}
-	if err := c.decode(text); err != nil {
+	r := &report{config: c}
+	if err := decode(text, r); err != nil {
 		return nil, err
 	}
-	if err := c.check(); err != nil {
+	r.findMistakes()
+	r.check()
+	if err := r.err(); err != nil {
 		return nil, err
 	}
+	c.warnings = r.warningTexts()
 	return c, nil
-}
-
-// Warnings lists what is allowed but probably a mistake, each with its line and key.
-func (c *Config) Warnings() []string {
-	var warnings []string
-	if c.Backup.Keep > 0 && c.Backup.Every == 0 {
-		warnings = append(warnings, c.locate("backup.keep")+": it counts scheduled sets only, and there is no backup.every")
-	}
-	return warnings
-}
-
-func (c *Config) errorAt(key, format string, args ...any) error {
-	return problem.Invalid("%s: %s", c.locate(key), fmt.Sprintf(format, args...))
-}
-
-func (c *Config) locate(key string) string {
-	line := 1
-	for at := key; at != ""; at = at[:max(0, strings.LastIndexAny(at, ".["))] {
-		if found, ok := c.lines[at]; ok {
-			line = found
-			break
-		}
-	}
-	return fmt.Sprintf("%s, line %d: %s", c.path, line, cmp.Or(key, "the top level"))
 }

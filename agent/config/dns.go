@@ -1,6 +1,8 @@
 package config
 
 import (
+	"fmt"
+	"math"
 	"regexp"
 	"strings"
 	"time"
@@ -13,20 +15,21 @@ var (
 	labelPattern = regexp.MustCompile(`^\w([\w-]{0,61}\w)?$`)
 )
 
-func (c *Config) checkDNS() error {
-	d := &c.DNS
-	d.ZoneID = strings.TrimPrefix(d.ZoneID, "/hostedzone/") // as the AWS CLI prints it
-	switch {
-	case d.ZoneID == "" && d.Name == "":
-		return nil
-	case !zonePattern.MatchString(d.ZoneID):
-		return c.errorAt("dns.zone_id", "%q is not the id of a hosted zone, such as Z0123456789", d.ZoneID)
-	case !isDNSName(Substitute(d.Name, func(string) string { return "x" })):
-		return c.errorAt("dns.name", "%q is not a DNS name", d.Name)
-	case d.TTL%time.Second != 0:
-		return c.errorAt("dns.ttl", "%s is not a whole number of seconds", d.TTL)
+func (r *report) checkDNS() {
+	d := &r.config.DNS
+	if d.ZoneID == "" && d.Name == "" {
+		return
 	}
-	return nil
+	d.ZoneID = strings.TrimPrefix(d.ZoneID, "/hostedzone/") // as the AWS CLI prints it
+	if !zonePattern.MatchString(d.ZoneID) {
+		r.fail("dns.zone_id", fmt.Errorf("%q is not the id of a hosted zone, such as Z0123456789", d.ZoneID))
+	}
+	if !isDNSName(withSampleValues(d.Name)) {
+		r.fail("dns.name", fmt.Errorf("%q is not a DNS name, such as db-{node_id}.example.internal", d.Name))
+	}
+	if d.TTL%time.Second != 0 || d.TTL > math.MaxInt32*time.Second {
+		r.fail("dns.ttl", fmt.Errorf("%s is not a whole number of seconds that DNS allows", d.TTL))
+	}
 }
 
 func isDNSName(name string) bool {

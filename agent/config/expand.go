@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"nodeagent/internal/problem"
 )
 
 // Values fills the placeholders.
@@ -54,8 +56,8 @@ func (v Values) Lookup(name string) string {
 func (c *Config) rewrite(change func(key, text string, isPath bool) string) *Config {
 	changeAll := func(key string, values map[string]string) map[string]string {
 		changed := maps.Clone(values)
-		for name, text := range values {
-			changed[name] = change(key+name, text, false)
+		for _, name := range slices.Sorted(maps.Keys(values)) {
+			changed[name] = change(key+name, values[name], false)
 		}
 		return changed
 	}
@@ -104,27 +106,26 @@ func (c *Config) TagsUsed(prefix string) []string {
 	return slices.Compact(tags)
 }
 
-// Expand returns the config of one node.
+// Expand returns the config of one node, and leaves c as it is.
 func (c *Config) Expand(values Values) (*Config, error) {
-	var problem error
+	r := &report{config: c}
 	out := c.rewrite(func(key, text string, isPath bool) string {
 		return Substitute(text, func(name string) string {
 			value := values.Lookup(name)
+			switch {
 			// A value of dots alone can join its neighbours to make "..".
-			if isPath && problem == nil && (strings.Trim(value, ".") == "" || strings.Contains(value, "/")) {
-				problem = c.errorAt(key, "{%s} is %q, which would move this path elsewhere; give it a value that is a plain name", name, value)
-			}
-			if key == "dns.name" && name == "node_id" && problem == nil && !labelPattern.MatchString(value) {
-				problem = c.errorAt(key, "{node_id} is %q, which is not one DNS label; use letters, digits and -", value)
+			case isPath && (strings.Trim(value, ".") == "" || strings.Contains(value, "/")):
+				r.fail(key, problem.New("{%s} is %q, which would move this path elsewhere", name, value).WithRemedy("give it a value that is a plain name"))
+			case key == "dns.name" && name == "node_id" && !labelPattern.MatchString(value):
+				r.fail(key, problem.New("{node_id} is %q, which is not one DNS label", value).WithRemedy("use only letters, digits and - in it"))
 			}
 			return value
 		})
 	})
 	out.DNS.Name = strings.ToLower(strings.TrimSuffix(out.DNS.Name, "."))
-	if problem != nil {
-		return nil, problem
-	}
-	if err := out.check(); err != nil {
+	r = &report{config: out, errors: r.errors}
+	r.check()
+	if err := r.err(); err != nil {
 		return nil, err
 	}
 	return out, nil

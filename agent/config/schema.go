@@ -5,14 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
-	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 
+	"nodeagent/internal/problem"
 	"nodeagent/volumes"
 )
 
@@ -33,7 +30,7 @@ func (d *decoder) schema() reader {
 		"hooks": d.section(keys{
 			"script":            d.text(&c.Hooks.Script),
 			"sha256":            d.text(&c.Hooks.SHA256),
-			"env":               d.textMap(&c.Hooks.Env),
+			"env":               d.textMap(&c.Hooks.Env, d.inspectVariable),
 			"configure_timeout": d.duration(&c.Hooks.ConfigureTimeout),
 			"health_timeout":    d.duration(&c.Hooks.HealthTimeout),
 			"drain_timeout":     d.duration(&c.Hooks.DrainTimeout),
@@ -65,22 +62,22 @@ func (d *decoder) schema() reader {
 	})
 }
 
-func (d *decoder) volume(key string, node *yaml.Node) error {
+func (d *decoder) volume(key string, node *yaml.Node) {
 	if len(d.config.Volumes) == maxVolumes {
-		return d.config.errorAt(key, "there are more than %d volumes, which is the most that EC2 attaches", maxVolumes)
+		d.fail("volumes", fmt.Errorf("there are more than %d, which is the most that EC2 attaches", maxVolumes))
+		return
 	}
 	v := volumes.Spec{Filesystem: "xfs", Fstab: true}
-	err := d.section(d.withFilesystemKeys(&v, keys{
+	d.section(d.withFilesystemKeys(&v, keys{
 		"name":   d.text(&v.Name),
 		"device": d.text(&v.Device),
 		"id":     d.text(&v.ID),
-		"tags":   d.textMap(&v.Tags),
+		"tags":   d.textMap(&v.Tags, d.inspectTag),
 		"format": d.choice(func(s string) { v.NeverFormat = s == "never" }, "if-blank", "never"),
 		"fstab":  d.boolean(&v.Fstab),
 		"adopt":  d.boolean(&v.Adopt),
 	}))(key, node)
 	d.config.Volumes = append(d.config.Volumes, v)
-	return err
 }
 
 // withFilesystemKeys adds the keys that a volume and the instance store share.
@@ -96,16 +93,16 @@ func (d *decoder) withFilesystemKeys(v *volumes.Spec, own keys) keys {
 	return own
 }
 
-func (d *decoder) instanceStore(key string, node *yaml.Node) error {
+func (d *decoder) instanceStore(key string, node *yaml.Node) {
 	s := &InstanceStore{volumes.Spec{Name: "instance_store", Filesystem: "xfs"}, true}
 	d.config.InstanceStore = s
-	return d.section(d.withFilesystemKeys(&s.Spec, keys{"required": d.boolean(&s.Required)}))(key, node)
+	d.section(d.withFilesystemKeys(&s.Spec, keys{"required": d.boolean(&s.Required)}))(key, node)
 }
 
-func (d *decoder) backup(key string, node *yaml.Node) error {
+func (d *decoder) backup(key string, node *yaml.Node) {
 	b := &d.config.Backup
 	b.Enabled = true
-	return d.section(keys{
+	d.section(keys{
 		"every":   d.duration(&b.Every),
 		"keep":    d.number(&b.Keep, maxCount),
 		"before":  d.command(&b.Before),
@@ -114,133 +111,56 @@ func (d *decoder) backup(key string, node *yaml.Node) error {
 	})(key, node)
 }
 
-func (d *decoder) file(key string, node *yaml.Node) error {
+func (d *decoder) file(key string, node *yaml.Node) {
 	f, contents, modeGiven := File{Mode: 0o644}, 0, false
-	content := func(read reader) reader {
-		return func(key string, node *yaml.Node) error {
+	content := func(parse func(string) error) reader {
+		return func(key string, node *yaml.Node) {
 			contents++
-			return read(key, node)
+			d.scalar(parse)(key, node)
 		}
 	}
-	err := d.section(keys{
-		"path":    d.text(&f.Path),
-		"content": content(d.text(&f.Content)),
-		"content_base64": content(d.scalar(func(s string) error {
+	d.section(keys{
+		"path": d.text(&f.Path),
+		"content": content(func(s string) error {
+			f.Content = s
+			return nil
+		}),
+		"content_base64": content(func(s string) error {
 			decoded, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(s), ""))
 			f.Content, f.literal = string(decoded), true
 			return err
-		})),
-		"source": content(d.scalar(func(s string) error {
-			if f.Source = s; s == "" {
-				return errors.New("it is empty; give s3://BUCKET/KEY")
+		}),
+		"source": content(func(s string) error {
+			if s == "" {
+				return problem.New("it is empty").WithRemedy("give s3://BUCKET/KEY, ssm://NAME or secretsmanager://NAME")
 			}
+			f.Source = s
 			return nil
-		})),
+		}),
 		"owner": d.owner(&f.Owner),
 		"mode":  d.mode(func(mode uint32) { f.Mode, modeGiven = mode, true }),
 	})(key, node)
-	if err == nil && contents != 1 {
-		err = d.config.errorAt(key, "give exactly one of content, content_base64 and source")
+	if contents != 1 && followAlias(node).Kind == yaml.MappingNode {
+		d.fail(key+".content", errors.New("give exactly one of content, content_base64 and source"))
 	}
 	if f.Secret() && !modeGiven {
 		f.Mode = 0o600
 	}
 	d.config.Files = append(d.config.Files, f)
-	return err
 }
 
-// setting reads a scalar for which "" means the default, as templates often render it.
-func (d *decoder) setting(parse func(string) error) reader {
-	return d.scalar(func(s string) error {
-		if s == "" {
-			return nil
-		}
-		return parse(s)
-	})
+func (d *decoder) inspectVariable(name, key string, value *yaml.Node) {
+	switch {
+	case !variablePattern.MatchString(name):
+		d.fail(key, problem.New("a variable's name takes only letters, digits and _").WithRemedy("write NAME: value, and quote a value that holds a comma"))
+	case isNull(value) && value.Value == "":
+		d.warn(key, problem.New("the variable has no value").WithRemedy(`quote a value that holds a comma or starts with # or &, or write ""`))
+	}
 }
 
-func (d *decoder) text(into *string) reader {
-	return d.setting(func(s string) error {
-		*into = s
-		return nil
-	})
-}
-
-func (d *decoder) choice(set func(string), allowed ...string) reader {
-	return d.setting(func(s string) error {
-		if !slices.Contains(allowed, s) {
-			return fmt.Errorf("%q is not supported; use %s", s, strings.Join(allowed, " or "))
-		}
-		set(s)
-		return nil
-	})
-}
-
-func (d *decoder) boolean(into *bool) reader {
-	return d.setting(func(s string) error {
-		switch strings.ToLower(s) {
-		case "true", "yes", "on":
-			*into = true
-		case "false", "no", "off":
-			*into = false
-		default:
-			return fmt.Errorf("%q is neither true nor false", s)
-		}
-		return nil
-	})
-}
-
-func (d *decoder) duration(into *time.Duration) reader {
-	return d.setting(func(s string) (err error) {
-		if *into, err = time.ParseDuration(s); err != nil || *into <= 0 {
-			return fmt.Errorf("%q is not a length of time; give a positive number and a unit, such as 90s or 30m", s)
-		}
-		return nil
-	})
-}
-
-// command reads bash text. A template that reads it from a file may pass on that file's BOM and CRLF.
-func (d *decoder) command(into *string) reader {
-	return d.setting(func(s string) error {
-		if strings.Contains(s, "\x00") {
-			return errors.New("a command cannot hold a NUL")
-		}
-		if s = strings.TrimPrefix(s, "\uFEFF"); strings.TrimSpace(s) != "" {
-			*into = strings.ReplaceAll(s, "\r\n", "\n")
-		}
-		return nil
-	})
-}
-
-func (d *decoder) number(into *int, most int) reader {
-	return d.setting(func(s string) (err error) {
-		if *into, err = strconv.Atoi(s); err != nil || *into < 1 || *into > most {
-			return fmt.Errorf("%q is not a whole number from 1 to %d", s, most)
-		}
-		return nil
-	})
-}
-
-func (d *decoder) mode(set func(uint32)) reader {
-	return d.setting(func(s string) error {
-		mode, err := strconv.ParseUint(strings.TrimPrefix(s, "0o"), 8, 12)
-		if err != nil {
-			return fmt.Errorf("%q is not an octal mode such as \"0750\"", s)
-		}
-		set(uint32(mode))
-		return nil
-	})
-}
-
-var ownerPattern = regexp.MustCompile(`^([^\s:/{-][^\s:/{]*)?(?::([^\s:/{-][^\s:/{]*))?$`)
-
-func (d *decoder) owner(into *volumes.Owner) reader {
-	return d.setting(func(s string) error {
-		parts := ownerPattern.FindStringSubmatch(s)
-		if parts == nil {
-			return fmt.Errorf("%q is not USER or USER:GROUP, in names or numbers", s)
-		}
-		*into = volumes.Owner{User: parts[1], Group: parts[2]}
-		return nil
-	})
+func (d *decoder) inspectTag(name, key string, value *yaml.Node) {
+	d.warnOfUnexpanded(key, name, "use placeholders in a tag's value only")
+	if value.Kind == yaml.ScalarNode && value.Value == "" {
+		d.warn(key, problem.New("it selects a tag whose value is empty").WithRemedy("check the template that wrote it"))
+	}
 }
