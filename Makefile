@@ -22,7 +22,7 @@ APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 MONGODB := $(TOOLS)/mongodb
 RELEASE_DIRS := $(RELEASES:%=$(TOOLS)/release-%)
 NEED := packaging/need-tools
-DISK_TOOLS := blkid mkfs.ext4 mkfs.xfs
+SIM_TOOLS := blkid ip mkfs.ext4 mkfs.xfs
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Tests compile as the user and run as root, which namespaces and loop devices need.
 GO_TEST = go test -count=1 -timeout 20m -exec '$(SUDO) env "PATH=$(PATH)" NODEAGENT_BINARY=$(CURDIR)/bin/nodeagent $(1)' $(TESTFLAGS)
@@ -41,15 +41,15 @@ build: ## Build the static bin/nodeagent, and the simulator bin/ec2sim
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/ ./cmd/nodeagent ./cmd/ec2sim
 
 demo: build ## Boot a node in the simulator, destroy it, and boot its replacement
-	@$(NEED) $(DISK_TOOLS)
+	@$(NEED) $(SIM_TOOLS)
 	$(SUDO) bin/ec2sim --replace --then 'head /srv/data/hello /srv/log/boots' --then 'nodeagent status' packaging/examples/demo/config.yaml
 
 demo-cluster: build ## Roll, break and kill a real three-node etcd cluster under a writing client
-	@$(NEED) $(DISK_TOOLS) ip etcd etcdctl
+	@$(NEED) $(SIM_TOOLS) curl etcd etcdctl
 	$(SUDO) bin/ec2sim --nodes 3 --workstation packaging/examples/etcd/demo.sh packaging/examples/etcd/config.yaml
 
 test: build ## Run the unit tests, and the real binary in the simulator
-	@$(NEED) $(DISK_TOOLS) sfdisk cryptsetup getfattr pvcreate pgrep strace systemctl btrfs promtool prometheus-node-exporter
+	@$(NEED) $(SIM_TOOLS) sfdisk cryptsetup getfattr pvcreate pgrep strace systemctl btrfs promtool prometheus-node-exporter
 	$(call GO_TEST) -parallel 6 ./...
 
 # The cache records absolute paths, so one shared with another checkout gives false findings.
@@ -76,7 +76,7 @@ test-vm: package $(TOOLS)/vm-image ## Check the packages, and boot them under sy
 	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image $(OFFLINE) nice -n -10) -tags vm ./packaging/vm
 
 test-interop: build $(TOOLS)/conda $(METADATA_MOCK) ## Run the AWS calls against moto and Amazon's metadata mock
-	@$(NEED) $(DISK_TOOLS) ip
+	@$(NEED) $(SIM_TOOLS)
 	$(call GO_TEST,MOTO_SERVER=$(TOOLS)/conda/bin/moto_server METADATA_MOCK=$(METADATA_MOCK) $(OFFLINE)) -tags interop ./packaging/interop
 
 test-terraform: PATH := $(TOOLS)/conda/bin:$(PATH)
@@ -85,11 +85,11 @@ test-terraform: build $(TOOLS)/conda $(RELEASE_DIRS) ## Apply the Terraform modu
 	$(call GO_TEST,TOFU_PLUGIN_DIR=$(TOOLS)/conda/plugins RELEASE_DIRS="$(RELEASE_DIRS)" $(OFFLINE)) -tags terraform ./packaging/terraform
 
 test-cluster: build $(MONGODB) ## Run the examples on real etcd, ZooKeeper, PostgreSQL and MongoDB
-	@$(NEED) $(DISK_TOOLS) ip etcd etcdctl /usr/share/zookeeper/bin/zkServer.sh /usr/bin/pg_ctlcluster
+	@$(NEED) $(SIM_TOOLS) etcd etcdctl /usr/share/zookeeper/bin/zkServer.sh /usr/bin/pg_ctlcluster
 	$(call GO_TEST,MONGODB=$(MONGODB)) -tags cluster ./packaging/examples
 
 bench: build ## Print boot times as ratios to the floor, beside an AWS CLI script
-	@$(NEED) $(DISK_TOOLS) /usr/bin/aws
+	@$(NEED) $(SIM_TOOLS) /usr/bin/aws
 	@$(call GO_TEST) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./cmd/nodeagent
 
 tools: $(GOLANGCI_LINT) $(TOOLS)/vm-image $(TOOLS)/conda $(MONGODB) $(METADATA_MOCK) $(RELEASE_DIRS) ## Fetch and build what the targets keep in .cache/
@@ -120,7 +120,7 @@ $(TOOLS)/conda:
 
 $(MONGODB):
 	@$(NEED_MICROMAMBA)
-	$(CONDA_CREATE) $@ mongodb
+	$(CONDA_CREATE) $@ mongodb=8.0 pymongo
 
 $(TOOLS)/apidiff-%/apidiff:
 	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$*
