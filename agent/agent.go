@@ -1,124 +1,65 @@
-// Package agent is the boot sequence (run.go), the way out (watch.go), and the operator's reports.
+// Package agent holds the entry points for the commands that run on a node, and for those that read its config.
 package agent
 
 import (
 	"context"
 	"errors"
-	"time"
 
 	"go.uber.org/zap"
 
 	"nodeagent/agent/config"
-	"nodeagent/agent/internal/cloud"
-	"nodeagent/agent/internal/identity"
-	"nodeagent/agent/internal/state"
-	"nodeagent/hooks"
-	"nodeagent/volumes"
-	"nodeagent/volumes/poll"
+	"nodeagent/agent/internal/dns"
+	"nodeagent/agent/internal/exitcode"
+	"nodeagent/agent/internal/files"
+	"nodeagent/agent/internal/health"
+	"nodeagent/agent/internal/host"
+	"nodeagent/agent/internal/imds"
+	"nodeagent/agent/internal/launch"
+	"nodeagent/agent/internal/node"
+	"nodeagent/agent/internal/prepare"
+	"nodeagent/agent/internal/script"
+	"nodeagent/agent/internal/storage"
 )
 
-const (
-	runDir   = "/run/nodeagent"
-	stateDir = "/var/lib/nodeagent"
-	// keptScriptPath holds the script from S3 that last ran.
-	keptScriptPath = stateDir + "/hooks.sh"
-	hookLogPath    = "/var/log/nodeagent/hooks.log"
-)
-
-var store = state.Store{Dir: stateDir, RunDir: runDir}
-
-// The exit codes.
-const (
-	exitDone     = 0
-	exitFailed   = 1
-	exitBadInput = 2
-	exitRefused  = 3
-	exitTimedOut = 4
-	exitHook     = 5
-)
-
-// ExitCode maps an error to the process's exit code. Of several errors, a refusal counts most.
-func ExitCode(err error) int {
-	switch {
-	case err == nil:
-		return exitDone
-	case errors.Is(err, volumes.ErrRefused):
-		return exitRefused
-	case errors.Is(err, config.ErrInvalid), errors.Is(err, hooks.ErrScript):
-		return exitBadInput
-	case errors.Is(err, hooks.ErrFailed):
-		return exitHook
-	case errors.Is(err, poll.ErrTimeout):
-		return exitTimedOut
+// features lists all that a node does, in the order of a boot. run, the dry run, watch, doctor and
+// iam-policy each walk this list.
+func features() []node.Feature {
+	return []node.Feature{
+		imds.Feature,
+		prepare.Feature,
+		storage.Feature,
+		dns.Feature,
+		files.Feature,
+		script.NewFeature(),
+		launch.Feature,
+		health.Feature,
 	}
-	return exitFailed
 }
 
-// Agent carries out one command on this instance.
+// Agent carries out commands on this instance. It never changes, nor does it change its config.
 type Agent struct {
-	// config is as written until the node is identified, and expanded from then on.
-	config  *config.Config
-	log     *zap.SugaredLogger
-	wait    poll.Waiter
-	journal *journal
-	// deadline ends the config's timeout.
-	deadline time.Time
-
-	metadata *cloud.Metadata
-	aws      *cloud.Clients
-	instance identity.Instance
-	tags     identity.Tags
-	nodeID   string
-	// group is empty unless a lifecycle hook needed it.
-	group string
-	// saved is the state as this agent last read or wrote it.
-	saved state.State
-	// ready holds the volumes that passed their checks, in this run or an earlier one, by name.
-	ready map[string]volumes.Ready
+	// config is as written, with its placeholders.
+	config *config.Config
+	log    *zap.SugaredLogger
 }
 
 // New makes no call and touches nothing.
-func New(cfg *config.Config, log *zap.SugaredLogger) *Agent {
-	return &Agent{config: cfg, log: log, wait: poll.Waiter{Log: log}, deadline: time.Now().Add(cfg.Timeout)}
-}
+func New(cfg *config.Config, log *zap.SugaredLogger) *Agent { return &Agent{cfg, log} }
 
-// bounded ends at the config's timeout.
-func (a *Agent) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithDeadline(ctx, a.deadline)
-}
+// ExitCode maps an error to the process's exit code. Of several errors, a refusal counts most.
+func ExitCode(err error) int { return exitcode.Of(err) }
 
-// restartTimeout gives the next phase the config's timeout afresh, but no more than most.
-func (a *Agent) restartTimeout(most time.Duration) {
-	a.deadline = time.Now().Add(min(a.config.Timeout, most))
-}
+// Logged wraps an error that is already in the log.
+type Logged struct{ error }
 
-// recall reads the state afresh. Without one, hooks repeat and EC2 is asked again, which is safe.
-func (a *Agent) recall() {
-	saved, _ := store.Read()
-	a.saved = saved.For(a.instance.ID)
-}
+func (l Logged) Unwrap() error { return l.error }
 
-// remember updates the state. Failing to is only a warning, for the same reason.
-func (a *Agent) remember(change func(*state.State)) {
-	change(&a.saved)
-	if err := a.save(change); err != nil {
-		a.log.Warnf("the next run may repeat work: %v", err)
-	}
-}
+// StartedBySystemd reports whether this process belongs to a unit.
+func StartedBySystemd() bool { return host.StartedBySystemd() }
 
-func (a *Agent) save(change func(*state.State)) error {
-	return store.Update(func(st *state.State) {
-		*st = st.For(a.instance.ID)
-		change(st)
-	})
-}
-
-// inOrder stops at the first step that fails.
-func inOrder(ctx context.Context, steps ...func(context.Context) error) error {
-	for _, step := range steps {
-		if err := step(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
+// Validate checks what can be checked offline beyond the config itself: its commands, and a local hook script.
+// It returns the script's path if it checked one.
+func Validate(ctx context.Context, cfg *config.Config) (path string, err error) {
+	path, err = script.CheckOffline(ctx, cfg)
+	return path, errors.Join(err, node.CheckCommands(ctx, cfg, features()))
 }

@@ -2,14 +2,16 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"time"
 
-	"nodeagent/hooks"
+	"nodeagent/agent/internal/imds"
+	"nodeagent/agent/internal/node"
+	"nodeagent/agent/internal/storage"
 	"nodeagent/volumes"
+	"nodeagent/volumes/poll"
 )
 
-// dryRunTimeout is all the patience that someone at a terminal has for AWS.
+// dryRunTimeout is as long as someone at a terminal will wait for AWS.
 const dryRunTimeout = time.Minute
 
 // Plan is what a real run would do.
@@ -22,86 +24,101 @@ type Plan struct {
 	Steps []volumes.Step `json:"steps"`
 }
 
+// PlanAttach is Attach as a dry run.
+func (a *Agent) PlanAttach(ctx context.Context, only []string) (*Plan, error) {
+	return a.dryRun(ctx, "", func(ctx context.Context, n node.Node, p *Plan) error {
+		_, err := p.addAttach(ctx, n, node.Request{Only: only})
+		return err
+	})
+}
+
+// PlanRun is Run as a dry run. It checks the hook script, but does not source it.
+func (a *Agent) PlanRun(ctx context.Context, rerunHooks bool) (*Plan, error) {
+	return a.dryRun(ctx, a.config.Lifecycle.LaunchHook, func(ctx context.Context, n node.Node, p *Plan) error {
+		if err := checkCommands(ctx, n); err != nil {
+			return err
+		}
+		request, attachErr := p.addAttach(ctx, n, node.Request{RerunHooks: rerunHooks})
+		if attachErr != nil {
+			return attachErr
+		}
+		due := n.Due(request)
+		for _, f := range n.Features {
+			if f.Plan == nil {
+				continue
+			}
+			steps, err := f.Plan(ctx, n, due)
+			p.Steps = append(p.Steps, steps...)
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// PlanDetach is Detach as a dry run.
+func (a *Agent) PlanDetach(ctx context.Context) (*Plan, error) {
+	return a.dryRun(ctx, "", func(ctx context.Context, n node.Node, p *Plan) error {
+		plans, err := storage.Manager(n).PlanDetach(ctx, storage.Specs(n))
+		p.Volumes = append(p.Volumes, plans...)
+		return err
+	})
+}
+
 // dryRun returns a plan once the node is known, along with the error that the real run would end in.
-func (a *Agent) dryRun(ctx context.Context, fill func(context.Context, *Plan) error, prepare ...func(context.Context) error) (*Plan, error) {
-	a.restartTimeout(dryRunTimeout)
-	ctx, cancel := a.bounded(ctx)
+func (a *Agent) dryRun(ctx context.Context, hook string, fill func(context.Context, node.Node, *Plan) error) (*Plan, error) {
+	ctx, cancel := context.WithTimeout(ctx, min(a.config.Timeout, dryRunTimeout))
 	defer cancel()
-	if err := inOrder(ctx, prepare...); err != nil {
+	n, err := a.lookUp(ctx, hook)
+	if err != nil {
 		return nil, err
 	}
-	p := &Plan{NodeID: a.nodeID, InstanceID: a.instance.ID, Zone: a.instance.Zone, Volumes: []volumes.Plan{}, Steps: []volumes.Step{}}
-	err := fill(ctx, p)
+	p := &Plan{NodeID: n.NodeID, InstanceID: n.InstanceID, Zone: n.Zone, Volumes: []volumes.Plan{}, Steps: []volumes.Step{}}
+	err = fill(ctx, n, p)
 	if err != nil && len(p.Volumes) == 0 {
 		return nil, err
 	}
 	return p, err
 }
 
-func (p *Plan) add(action, format string, args ...any) {
-	p.Steps = append(p.Steps, volumes.Step{Action: action, Detail: fmt.Sprintf(format, args...)})
-}
-
-// PlanAttach is Attach as a dry run.
-func (a *Agent) PlanAttach(ctx context.Context, only []string) (*Plan, error) {
-	b := a.newBoot()
-	defer b.awaitIMDSCheck()
-	return a.dryRun(ctx, func(ctx context.Context, p *Plan) error { return b.planVolumes(ctx, p, only) }, b.findInstance, b.findNode, b.checkIMDS)
-}
-
-// PlanRun is Run as a dry run. It checks the hook script, but does not source it.
-func (a *Agent) PlanRun(ctx context.Context, rerunHooks bool) (*Plan, error) {
-	b := a.newBoot()
-	b.rerunHooks = rerunHooks
-	defer b.awaitIMDSCheck()
-	return a.dryRun(ctx, func(ctx context.Context, p *Plan) error {
-		if err := b.planVolumes(ctx, p, nil); err != nil {
-			return err
-		}
-		for _, f := range a.config.Files {
-			if !upToDate(f) && !b.leftToHook(f) {
-				p.add("write", "%s", f.Path)
-			}
-		}
-		configure, health := b.hooksDue()
-		if configure {
-			p.add("call", "%s", hooks.Configure)
-		}
-		if health {
-			p.add("call", "%s", hooks.Health)
-		}
-		if b.verdictOwed() {
-			p.add("send", "CONTINUE for the hook %s of the group %s", b.launch.Hook, b.launch.Group)
-		}
-		return nil
-	}, b.findInstance, b.findLaunchHook, b.findNode, b.checkIMDS, b.loadScriptIfDue)
-}
-
-func (b *boot) planVolumes(ctx context.Context, p *Plan, only []string) error {
-	specs, err := b.pick(only)
+// lookUp identifies the node, and writes nothing. With the name of a lifecycle hook, it insists on a group.
+func (a *Agent) lookUp(ctx context.Context, hook string) (node.Node, error) {
+	instance, err := node.FindInstance(ctx, poll.Waiter{Log: a.log})
 	if err != nil {
-		return err
+		return node.Node{}, err
 	}
-	target, err := b.readTarget(ctx)
+	_, member, err := a.findAction(ctx, instance, hook)
 	if err != nil {
-		return err
+		return node.Node{}, err
 	}
-	manager := b.volumeManager()
-	if target.Warmed() {
-		p.add("wait", "to leave the warm pool, before anything else")
-		forgetLaunch(&b.saved)
-		manager.MayAttach = func(context.Context) error { return nil }
-	}
-	plans, err := manager.PlanAttach(ctx, specs)
-	p.Volumes = append(p.Volumes, plans...)
-	return err
+	return node.Identify(ctx, instance, a.config, member, features())
 }
 
-// PlanDetach is Detach as a dry run.
-func (a *Agent) PlanDetach(ctx context.Context) (*Plan, error) {
-	return a.dryRun(ctx, func(ctx context.Context, p *Plan) error {
-		plans, err := a.volumeManager().PlanDetach(ctx, a.config.Volumes)
+// addAttach returns the request as it stands once any wait in a warm pool is over.
+func (p *Plan) addAttach(ctx context.Context, n node.Node, request node.Request) (node.Request, error) {
+	finishIMDS, err := imds.Verify(ctx, n)
+	defer finishIMDS()
+	if err != nil {
+		return request, err
+	}
+	target, err := n.ReadTarget(ctx)
+	if err != nil {
+		return request, err
+	}
+	request.Relaunch = target.Warmed()
+	if request.Relaunch {
+		p.Steps = append(p.Steps, volumes.Step{Action: "wait", Detail: "to leave the warm pool, before any volume or hook"})
+	}
+	for _, f := range n.Features {
+		if f.PlanAttach == nil {
+			continue
+		}
+		plans, err := f.PlanAttach(ctx, n, request)
 		p.Volumes = append(p.Volumes, plans...)
-		return err
-	}, a.findInstance, a.findNode)
+		if err != nil {
+			return request, err
+		}
+	}
+	return request, nil
 }

@@ -2,12 +2,12 @@ package agent
 
 import (
 	"cmp"
-	"fmt"
-	"slices"
-	"strings"
+	"context"
 
 	"nodeagent/agent/config"
-	"nodeagent/agent/internal/identity"
+	"nodeagent/agent/internal/cloud"
+	"nodeagent/agent/internal/iam"
+	"nodeagent/agent/internal/state"
 )
 
 // Policy is an IAM policy document.
@@ -25,107 +25,36 @@ type Statement struct {
 	Condition *Condition `json:",omitempty"`
 }
 
-// Condition narrows a statement by resource tags.
-type Condition struct{ StringLike map[string]string }
-
-// iamLiteral keeps IAM from reading a user's text as wildcards or variables.
-var iamLiteral = strings.NewReplacer("*", "${*}", "?", "${?}", "$", "${$}")
-
-type policyWriter struct {
-	Policy
-	config *config.Config
+// Condition narrows a statement. Each field maps a condition key to what it must be.
+type Condition struct {
+	StringLike   map[string]string   `json:",omitempty"`
+	StringEquals map[string]string   `json:",omitempty"`
+	ArnLike      map[string]string   `json:",omitempty"`
+	Null         map[string]string   `json:",omitempty"`
+	AllEqual     map[string][]string `json:"ForAllValues:StringEquals,omitempty"`
+	AllLike      map[string][]string `json:"ForAllValues:StringLike,omitempty"`
 }
 
 // LeastPolicy allows exactly the calls that a config can lead to. A placeholder becomes a wildcard,
 // unless it is node_id and that is known. Statements named Optional... can be left out.
-func LeastPolicy(cfg *config.Config) Policy {
-	w := policyWriter{Policy{Version: "2012-10-17"}, cfg}
-	l := cfg.Lifecycle
-	hasHook := l.LaunchHook != "" || l.TerminateHook != ""
-	var needed, optional []string
-	if len(cfg.Volumes) > 0 {
-		needed = append(needed, "ec2:DescribeVolumes")
-	}
-	if cfg.EnforceIMDS {
-		needed = append(needed, "ec2:DescribeInstances")
-	} else {
-		optional = append(optional, "ec2:DescribeInstances")
-	}
-	optional = append(optional, "ec2:DescribeTags")
-	w.allow("Describe", needed, []string{"*"}, nil)
-	w.allowOnVolumes("Attach", "ec2:AttachVolume", false)
-	if hasHook {
-		w.allow("Lifecycle", []string{"autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"},
-			[]string{"arn:aws:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/" + cmp.Or(w.pattern(l.Group), "*")}, nil)
-		optional = append(optional, "autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeLifecycleHooks")
-	}
-	w.allow("ReadObjects", []string{"s3:GetObject"}, w.objects(), nil)
-	if l.TerminateHook != "" {
-		w.allowOnVolumes("Detach", "ec2:DetachVolume", true)
-	} else {
-		w.allowOnVolumes("OptionalDetach", "ec2:DetachVolume", true)
-	}
-	w.allow("OptionalChecks", optional, []string{"*"}, nil)
-	return w.Policy
+func LeastPolicy(cfg *config.Config) Policy { return leastPolicy(iam.Scope{Config: cfg}) }
+
+// LeastPolicyIn is LeastPolicy for a region's partition, such as GovCloud's. With no region it takes that
+// of the AWS variables or profile, or else the one in which a node has run here. It makes no request.
+func LeastPolicyIn(ctx context.Context, cfg *config.Config, region string) Policy {
+	return leastPolicy(iam.Scope{Config: cfg, Region: cmp.Or(region, cloud.ConfiguredRegion(ctx), state.System.Live().Region)})
 }
 
-func (w *policyWriter) allow(sid string, actions, resources []string, tags map[string]string) {
-	if len(actions) == 0 || len(resources) == 0 {
-		return
-	}
-	slices.Sort(resources)
-	statement := Statement{Sid: sid, Effect: "Allow", Action: actions, Resource: slices.Compact(resources)}
-	if len(tags) > 0 {
-		statement.Condition = &Condition{map[string]string{}}
-		for key, value := range tags {
-			statement.Condition.StringLike["aws:ResourceTag/"+key] = w.pattern(value)
+func leastPolicy(scope iam.Scope) Policy {
+	var statements []iam.Statement
+	for _, f := range features() {
+		if f.Policy != nil {
+			statements = append(statements, f.Policy(scope)...)
 		}
 	}
-	w.Statement = append(w.Statement, statement)
-}
-
-// allowOnVolumes covers both resources that EC2 checks: the volume and the instance.
-func (w *policyWriter) allowOnVolumes(sid, action string, byDeviceToo bool) {
-	const volume = "arn:aws:ec2:*:*:volume/"
-	actions, before := []string{action}, len(w.Statement)
-	var byID []string
-	for i, v := range w.config.Volumes {
-		switch {
-		case v.ID != "":
-			byID = append(byID, volume+v.ID)
-		case len(v.Tags) > 0:
-			w.allow(fmt.Sprintf("%sTaggedVolume%d", sid, i), actions, []string{volume + "*"}, v.Tags)
-		case byDeviceToo:
-			byID = append(byID, volume+"*")
-		}
+	policy := Policy{Version: "2012-10-17"}
+	for _, s := range iam.Merge(statements) {
+		policy.Statement = append(policy.Statement, Statement{s.Sid, "Allow", s.Action, s.Resource, (*Condition)(s.Condition)})
 	}
-	if w.allow(sid+"Volumes", actions, byID, nil); len(w.Statement) == before {
-		return
-	}
-	var tags map[string]string
-	if group := w.config.Lifecycle.Group; group != "" {
-		tags = map[string]string{identity.GroupTag: group}
-	}
-	w.allow(sid+"Instance", actions, []string{"arn:aws:ec2:*:*:instance/*"}, tags)
-}
-
-func (w *policyWriter) objects() []string {
-	locations, resources := []string{w.config.Hooks.Script}, []string{}
-	for _, f := range w.config.Files {
-		locations = append(locations, f.Source)
-	}
-	for _, location := range locations {
-		if bucket, key, ok := config.S3Location(location); ok {
-			resources = append(resources, "arn:aws:s3:::"+w.pattern(bucket+"/"+key))
-		}
-	}
-	return resources
-}
-
-func (w *policyWriter) pattern(text string) string {
-	const wildcard = "\x00" // stands in until the user's own text has been escaped
-	text = config.Substitute(text, func(name string) string {
-		return cmp.Or(config.Values{NodeID: w.config.NodeID}.Lookup(name), wildcard)
-	})
-	return strings.ReplaceAll(iamLiteral.Replace(text), wildcard, "*")
+	return policy
 }

@@ -21,7 +21,7 @@ hooks: {script: "s3://bucket/*/{node_ip}.sh"}`))
 	for _, statement := range LeastPolicy(cfg).Statement {
 		got[statement.Sid] = statement
 	}
-	if diff := cmp.Diff(&Condition{map[string]string{"aws:ResourceTag/Name": "a${?}-${$}{b}-0${*}-*"}}, got["AttachTaggedVolume0"].Condition); diff != "" {
+	if diff := cmp.Diff(&Condition{StringLike: map[string]string{"aws:ResourceTag/Name": "a${?}-${$}{b}-0${*}-*"}}, got["AttachTaggedVolume0"].Condition); diff != "" {
 		t.Error(diff)
 	}
 	if diff := cmp.Diff([]string{"arn:aws:s3:::bucket/${*}/*.sh"}, got["ReadObjects"].Resource); diff != "" {

@@ -2,112 +2,161 @@ package agent
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"time"
 
-	"nodeagent/agent/config"
-	"nodeagent/agent/internal/lifecycle"
+	"nodeagent/agent/internal/health"
+	"nodeagent/agent/internal/host"
+	"nodeagent/agent/internal/imds"
+	"nodeagent/agent/internal/launch"
+	"nodeagent/agent/internal/node"
 	"nodeagent/agent/internal/state"
-	"nodeagent/hooks"
+	"nodeagent/agent/internal/storage"
 )
 
-// A boot is one `run` or `attach`.
-type boot struct {
-	*Agent
-	rerunHooks bool
-
-	// launch is nil if there is no launch hook, or if this is `attach`.
-	launch        *lifecycle.Action
-	stopHeartbeat func()
-	// imdsChecked is closed when the background check of the metadata options ends.
-	imdsChecked chan struct{}
-	script      *hooks.Script
-	unlockHooks func()
-	// lateFiles have owners that did not exist when they were written.
-	lateFiles []config.File
-}
-
-func (a *Agent) newBoot() *boot {
-	return &boot{Agent: a, stopHeartbeat: func() {}, unlockHooks: func() {}}
-}
+// unitGrace lets `run` outlast the `attach` that the units start beside it, with the same timeout.
+// Otherwise it would give up on that one's lock, neither naming the volume nor abandoning the launch.
+const unitGrace = 5 * time.Second
 
 // Run takes the instance from power-on to InService.
 func (a *Agent) Run(ctx context.Context, rerunHooks bool) error {
-	b := a.newBoot()
-	b.rerunHooks = rerunHooks
-	return b.perform(ctx, "run",
-		b.findInstance,
-		b.findLaunchHook,
-		b.startHeartbeat,
-		b.findNode,
-		b.checkIMDS,
-		b.waitInWarmPool,
-		b.loadScriptIfDue,
-		b.attachAll,
-		b.lockHooks,
-		b.writeFiles,
-		b.runHooks,
-		b.checkMounts,
-		b.continueLaunch,
-	)
+	return a.record(ctx, "run", func(ctx, identifying context.Context, s session) (err error) {
+		action, member, err := a.findAction(identifying, s.Instance, a.config.Lifecycle.LaunchHook)
+		if err != nil {
+			return err
+		}
+		hook := launch.NewHook(action, a.config.Lifecycle, s.Records)
+		hook.StartHeartbeat(ctx)
+		defer func() { hook.End(ctx, err) }()
+		n, err := a.identify(identifying, s.Instance, member)
+		if err != nil {
+			return err
+		}
+		// Identity and volumes share the timeout. What comes between them has its own.
+		volumesTimeout := timeLeft(identifying)
+		if host.StartedBySystemd() {
+			volumesTimeout += unitGrace
+		}
+		b := node.Boot{Node: n, Request: node.Request{RerunHooks: rerunHooks}, Journal: s.journal}
+		finishIMDS, err := imds.Verify(ctx, n)
+		defer finishIMDS()
+		if err != nil {
+			return err
+		}
+		return inOrder(
+			func() error { return checkCommands(ctx, n) },
+			func() error { return forEach(ctx, n.Features, b, func(f node.Feature) step { return f.Prepare }) },
+			func() error { return hook.WaitInWarmPool(ctx, b) },
+			func() error { return forEach(ctx, n.Features, b, func(f node.Feature) step { return f.Preflight }) },
+			func() error {
+				defer health.AnnounceReady(ctx, n)()
+				return attachAll(ctx, b, volumesTimeout)
+			},
+			func() error { return enterService(ctx, b, hook) },
+		)
+	})
 }
 
 // Attach brings the named volumes, or all of them, into use.
 func (a *Agent) Attach(ctx context.Context, only []string) error {
-	b := a.newBoot()
-	return b.perform(ctx, "attach",
-		b.findInstance,
-		b.findNode,
-		b.checkIMDS,
-		b.waitInWarmPool,
-		func(ctx context.Context) error { return b.attach(ctx, only) },
-		b.publishVariables,
-	)
-}
-
-func (b *boot) perform(ctx context.Context, command string, steps ...func(context.Context) error) error {
-	return b.recorded(command, func() error {
-		defer func() { b.unlockHooks() }()
-		err := inOrder(ctx, steps...)
-		b.stopHeartbeat()
+	return a.record(ctx, "attach", func(ctx, identifying context.Context, s session) error {
+		n, err := a.identify(identifying, s.Instance, node.Membership{})
 		if err != nil {
-			b.failLaunch(ctx, err)
+			return err
 		}
-		b.awaitIMDSCheck()
+		volumesTimeout := timeLeft(identifying)
+		b := node.Boot{Node: n, Request: node.Request{Only: only}, Journal: s.journal}
+		finishIMDS, err := imds.Verify(ctx, n)
+		defer finishIMDS()
+		if err != nil {
+			return err
+		}
+		err = inOrder(
+			func() error { return new(launch.Hook).WaitInWarmPool(ctx, b) },
+			func() error { return attachAll(ctx, b, volumesTimeout) },
+			n.WriteEnvFile,
+		)
+		if err == nil && len(only) == 0 && !needsRun(n) {
+			n.Records.RememberFacts(func(f *state.Facts) { f.Launched = true })
+		}
 		return err
 	})
 }
 
-// continueLaunch is the only place that puts a node in service. Reaching it means that the health
-// function, if there is one, returned 0 in this very run.
-func (b *boot) continueLaunch(ctx context.Context) error {
-	if !b.verdictOwed() {
+// Detach unmounts and detaches the configured volumes.
+func (a *Agent) Detach(ctx context.Context) error {
+	return a.record(ctx, "detach", func(_, bounded context.Context, s session) error {
+		n, err := a.identify(bounded, s.Instance, node.Membership{})
+		if err != nil {
+			return err
+		}
+		s.journal.Enter("detach")
+		return storage.Detach(bounded, n)
+	})
+}
+
+type step = func(context.Context, node.Boot) error
+
+// checkCommands stops a launch, but not a reboot, whose volumes are needed whatever has become of a check.
+func checkCommands(ctx context.Context, n node.Node) error {
+	err := node.CheckCommands(ctx, n.Config, n.Features)
+	if err != nil && n.Records.Facts().Launched {
+		n.Log.Warn(err)
 		return nil
 	}
-	b.journal.enter("lifecycle")
-	err := b.launch.CompleteLaunch(ctx, lifecycle.Continue)
-	if errors.Is(err, lifecycle.ErrUnconfirmed) {
-		b.log.Warn(err)
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("the node is ready, but not in service: %w", err)
+	return err
+}
+
+func attachAll(ctx context.Context, b node.Boot, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return forEach(ctx, b.Features, b, func(f node.Feature) step { return f.Attach })
+}
+
+// enterService holds the hooks lock, but not that of the volumes: a hook may start a service that pulls in `nodeagent attach`.
+func enterService(ctx context.Context, b node.Boot, hook *launch.Hook) error {
+	locking, cancel := context.WithTimeout(ctx, b.Config.Timeout)
+	defer cancel()
+	unlock, err := b.Records.Store.Lock(locking, "hooks", b.Wait)
+	if err != nil {
+		return err
 	}
-	b.remember(func(st *state.State) { st.Continued = true })
+	defer unlock()
+	// Only now, since the agent that held the lock may have done the work.
+	l, departures := node.Launch{Boot: b, Due: b.Due(b.Request)}, b.Records.Live().Departures
+	if !l.Due.Verdict {
+		hook.StopHeartbeat()
+	}
+	if l.Due.Configure {
+		// The files are about to lose configure's edits, so a rerun that fails must leave it due.
+		b.Records.Remember(func(st *state.State) { st.Configured, st.Healthy = false, false })
+	}
+	if l.Due.Health {
+		b.Records.RememberFacts(func(f *state.Facts) { f.Launched = false })
+	} else if err := b.WriteEnvFile(); err != nil { // otherwise it is written just before the hooks
+		return err
+	}
+	if err := forEach(ctx, b.Features, l, func(f node.Feature) func(context.Context, node.Launch) error { return f.Launch }); err != nil {
+		return err
+	}
+	if err := hook.Continue(ctx, l, departures, storage.CheckWorking); err != nil {
+		return err
+	}
+	b.Records.RememberFacts(func(f *state.Facts) { f.Launched = true })
 	return nil
 }
 
-func (b *boot) verdictOwed() bool { return b.launch != nil && !b.saved.Continued }
+// needsRun is false for a config that has nothing but disks, whose launch `attach` completes.
+func needsRun(n node.Node) bool {
+	c := n.Config
+	return c.Hooks.Script != "" || c.Hooks.Prepare != "" || c.Lifecycle.LaunchHook != "" || len(c.Files) > 0 || c.DNS.Name != ""
+}
 
-// failLaunch abandons the instance if the config says so, and if a new one could do better.
-func (b *boot) failLaunch(ctx context.Context, cause error) {
-	if b.recall(); !b.verdictOwed() {
-		return
+// inOrder stops at the first step that fails.
+func inOrder(steps ...func() error) error {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
 	}
-	if !b.config.Lifecycle.Abandon || ctx.Err() != nil || ExitCode(cause) == exitRefused || errors.Is(cause, state.ErrLocked) {
-		b.log.Infof("sending no verdict: the instance stays up until the hook %s expires", b.launch.Hook)
-		return
-	}
-	if err := b.launch.CompleteLaunch(ctx, lifecycle.Abandon); err != nil {
-		b.log.Warnf("could not abandon the launch: %v", err)
-	}
+	return nil
 }

@@ -1,16 +1,20 @@
 package agent
 
 import (
-	"bytes"
 	"cmp"
-	"fmt"
 	"io"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
+	"nodeagent/agent/internal/exitcode"
+	"nodeagent/agent/internal/health"
+	"nodeagent/agent/internal/journal"
+	"nodeagent/agent/internal/node"
+	"nodeagent/agent/internal/nodestate"
 	"nodeagent/agent/internal/state"
+	"nodeagent/internal/problem"
 	"nodeagent/volumes"
 )
 
@@ -21,12 +25,15 @@ const (
 
 // Status is what this machine says about the node, with no network.
 type Status struct {
-	// OK means that the last run succeeded and every volume is in place.
+	// OK means that the last run succeeded, every volume works, and the check, if there is one, passes.
 	OK         bool   `json:"ok"`
 	NodeID     string `json:"node_id"`
 	InstanceID string `json:"instance_id"`
-	Command    string `json:"command"`
-	// State is never-run, running, succeeded, failed or killed.
+	// Health is the node's state: starting, ready, healthy, unhealthy, failed, leaving or unknown.
+	Health       string `json:"health"`
+	HealthReason string `json:"health_reason,omitempty"`
+	Command      string `json:"command"`
+	// State is the command's: never-run, running, succeeded, failed or killed.
 	State        string         `json:"state"`
 	Phase        string         `json:"phase"`
 	Started      time.Time      `json:"started,omitzero"`
@@ -40,6 +47,25 @@ type Status struct {
 	Error        string         `json:"error,omitempty"`
 	HookLog      []string       `json:"hook_log,omitempty"`
 	NextStep     string         `json:"next_step,omitempty"`
+	// LastBackup is when the newest complete set was made, and BackupError why the latest attempt failed.
+	LastBackup  time.Time `json:"last_backup,omitzero"`
+	BackupError string    `json:"backup_error,omitempty"`
+
+	snapshot health.Snapshot
+}
+
+// Metrics returns the status in Prometheus's text format.
+func (s *Status) Metrics() []byte { return s.snapshot.Metrics() }
+
+// Timing is how long one phase of a run took.
+type Timing struct {
+	Name    string  `json:"name"`
+	Seconds float64 `json:"seconds"`
+}
+
+// Duration is Seconds, to the millisecond.
+func (t Timing) Duration() time.Duration {
+	return time.Duration(t.Seconds * float64(time.Second)).Round(time.Millisecond)
 }
 
 // VolumeStatus is one configured volume as it is now.
@@ -52,47 +78,56 @@ type VolumeStatus struct {
 	Filesystem string `json:"filesystem"`
 	UsedBytes  uint64 `json:"used_bytes"`
 	SizeBytes  uint64 `json:"size_bytes"`
+	// AvailableBytes is what an ordinary user can still write.
+	AvailableBytes uint64 `json:"available_bytes"`
+	// Condition is ok, missing, dead, read-only or full. Problem explains any but the first.
+	Condition string `json:"condition"`
+	Problem   string `json:"problem,omitempty"`
 }
 
 // ReadStatus takes no lock, and so works during a run.
 func ReadStatus() (*Status, error) {
-	saved, err := store.Read()
+	now, err := health.Read(state.System)
 	if err != nil {
-		return nil, fmt.Errorf("%w; `nodeagent run` writes a new one", err)
+		return nil, problem.New("%w", err).WithRemedy("`nodeagent run` writes a new state file")
 	}
-	s := &Status{NodeID: saved.NodeID, InstanceID: saved.InstanceID, State: "never-run", Continued: saved.Continued, Timings: []Timing{}}
-	if s.Volumes, err = volumeStatuses(saved.Volumes); err != nil {
-		return nil, err
+	s := &Status{
+		NodeID: now.Saved.NodeID, InstanceID: now.Saved.InstanceID, Health: string(now.State), HealthReason: now.Reason,
+		Command: latestCommand(now.Saved.Runs), State: "never-run", Continued: now.Saved.Continued,
+		Volumes: volumeStatuses(now.Volumes), Timings: []Timing{},
+		LastBackup: now.Live.Backup.Newest, BackupError: now.Live.Backup.Error, snapshot: now,
 	}
-	if s.Command = telling(saved.Runs); s.Command != "" {
-		s.describe(saved.Runs[s.Command])
+	if s.Command != "" {
+		s.describe(now.Saved.Runs[s.Command])
 	}
-	inPlace := !slices.ContainsFunc(s.Volumes, func(v VolumeStatus) bool { return !v.InPlace })
-	if s.OK = s.State == "succeeded" && inPlace; !s.OK {
-		s.NextStep = s.advice(saved.Healthy)
+	working := !slices.ContainsFunc(now.Volumes, func(v health.Volume) bool { return v.Condition != volumes.Working })
+	// A node on which only `attach` has run, and has succeeded, is still starting.
+	s.OK = s.State == "succeeded" && working && (now.State == nodestate.Healthy || now.State == nodestate.Starting && s.Command == "attach")
+	if !s.OK {
+		s.NextStep = s.advice()
 	}
 	return s, nil
 }
 
-func volumeStatuses(saved []state.Volume) ([]VolumeStatus, error) {
-	places := make([]volumes.Place, len(saved))
-	for i, v := range saved {
-		places[i] = volumes.Place{Ready: volumes.Ready{ID: v.ID, Disk: v.Disk}, Mount: v.Mount}
+func volumeStatuses(all []health.Volume) []VolumeStatus {
+	statuses := make([]VolumeStatus, len(all))
+	for i, v := range all {
+		statuses[i] = VolumeStatus{
+			Name: v.Name, ID: v.ID, Device: v.Disk, Mount: v.Mount, InPlace: v.Mounted || v.Mount == "" && v.Condition == volumes.Working,
+			Filesystem: v.Filesystem, UsedBytes: v.Used, SizeBytes: v.Size, AvailableBytes: v.Available, Condition: string(v.Condition),
+		}
+		if v.Problem != nil {
+			statuses[i].Problem, _ = problem.Parts(v.Problem)
+		}
 	}
-	usages, err := volumes.Inspect(places, nil)
-	statuses := make([]VolumeStatus, len(usages))
-	for i, u := range usages {
-		v := saved[i]
-		statuses[i] = VolumeStatus{v.Name, v.ID, u.Disk, v.Mount, u.Mounted || v.Mount == "" && u.Disk != "", u.Filesystem, u.Used, u.Size}
-	}
-	return statuses, err
+	return statuses
 }
 
-// telling picks the command to report. That is the latest, but a good `attach` says nothing about a
+// latestCommand picks the command to report. That is the latest, but a good `attach` says nothing about a
 // `run`, and no other command's success makes up for a `run` that has not succeeded.
-func telling(runs map[string]state.Run) (command string) {
+func latestCommand(runs map[string]state.Run) (command string) {
 	last := func(run state.Run) time.Time {
-		if run.Finished.IsZero() && alive(run.PID) {
+		if run.Running() {
 			return time.Now().Add(time.Since(run.Started)) // of two at work, the first holds the locks
 		}
 		return cmp.Or(run.Finished, run.Started)
@@ -102,45 +137,39 @@ func telling(runs map[string]state.Run) (command string) {
 			command = name
 		}
 	}
-	succeeded := func(run state.Run) bool { return !run.Finished.IsZero() && run.ExitCode == exitDone }
-	if run, ok := runs["run"]; ok && succeeded(runs[command]) && (command == "attach" || !succeeded(run)) {
+	if run, ok := runs["run"]; ok && runs[command].Succeeded() && (command == "attach" || !run.Succeeded()) {
 		return "run"
 	}
 	return command
 }
 
-// alive compares names, since after a reboot the pid may be another program's.
-func alive(pid int) bool {
-	theirs, err := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-	ours, _ := os.ReadFile("/proc/self/comm")
-	return err == nil && pid != os.Getpid() && bytes.Equal(theirs, ours)
-}
-
 func (s *Status) describe(run state.Run) {
-	s.Started, s.Finished, s.ExitCode, s.Error = run.Started, run.Finished, run.ExitCode, run.Error
+	s.Started, s.Finished, s.ExitCode, s.Error, s.Phase = run.Started, run.Finished, run.ExitCode, run.Error, run.Phase()
 	end := run.Finished
-	if len(run.Phases) > 0 {
-		last := run.Phases[len(run.Phases)-1]
-		s.Phase, end = last.Name, cmp.Or(end, last.Started)
-	}
 	switch {
-	case run.Finished.IsZero() && alive(run.PID):
+	case run.Running():
 		s.State, s.WaitingFor, s.WaitingSince, end = "running", run.WaitingFor, run.WaitingSince, time.Now()
 	case run.Finished.IsZero():
 		s.State = "killed"
-	case run.ExitCode == exitDone:
+		if len(run.Phases) > 0 {
+			end = run.Phases[len(run.Phases)-1].Started
+		}
+	case run.Succeeded():
 		s.State = "succeeded"
 	default:
 		s.State = "failed"
 	}
-	if s.Timings = timings(run, end); run.ExitCode == exitHook {
+	for i, took := range journal.Durations(run, end) {
+		s.Timings = append(s.Timings, Timing{run.Phases[i].Name, took.Seconds()})
+	}
+	if run.ExitCode == exitcode.Hook {
 		s.HookLog = hookLogTail()
 	}
 }
 
 // hookLogTail is empty for a user who may not read the log.
 func hookLogTail() []string {
-	log, err := os.Open(hookLogPath)
+	log, err := os.Open(node.HookLogPath)
 	if err != nil {
 		return nil
 	}
@@ -151,7 +180,7 @@ func hookLogTail() []string {
 	return lines[max(0, len(lines)-hookTailLines):]
 }
 
-func (s *Status) advice(wasHealthy bool) string {
+func (s *Status) advice() string {
 	switch {
 	case s.State == "never-run":
 		return "run `nodeagent run`, or look at `journalctl -u nodeagent` if it should have run"
@@ -160,15 +189,13 @@ func (s *Status) advice(wasHealthy bool) string {
 	case s.State == "killed":
 		return "run `nodeagent run` again, which is always safe"
 	case s.State == "succeeded":
-		return "run `nodeagent attach` to put the volumes back in place"
-	case s.ExitCode == exitBadInput:
+		return cmp.Or(s.snapshot.Remedy(), "run `nodeagent run` to bring the node back")
+	case s.ExitCode == exitcode.BadInput:
 		return "correct the config or the script, check it with `nodeagent validate`, and run again"
-	case s.ExitCode == exitRefused:
+	case s.ExitCode == exitcode.Refused:
 		return "take a snapshot of the volume, then follow the error's advice; a new instance would be refused too"
-	case s.ExitCode == exitHook && wasHealthy && s.Command == "run":
-		return "read " + hookLogPath + ", fix the cause, and run `nodeagent run --rerun-hooks`"
-	case s.ExitCode == exitHook:
-		return "read " + hookLogPath + ", fix the cause, and run `nodeagent run` again"
+	case s.ExitCode == exitcode.Hook:
+		return "read " + node.HookLogPath + ", fix the cause, and run `nodeagent run` again"
 	}
 	return "run `nodeagent doctor`, fix the cause, and run again"
 }

@@ -22,12 +22,25 @@ func configCommands(in *invocation) []*cobra.Command {
 		Short:   "Check a config and a local hook script, offline",
 		Example: "  nodeagent validate ./config.yaml",
 		RunE:    in.action(in.validate),
-	}, {
+	}, policyCommand(in)}
+}
+
+func policyCommand(in *invocation) *cobra.Command {
+	var region string
+	cmd := &cobra.Command{
 		Use: "iam-policy [FILE]", GroupID: onWorkstation, Args: oneConfig, SuggestFor: []string{"policy", "iam"},
 		Short:   "Print the least IAM policy that a config needs",
 		Example: "  nodeagent iam-policy ./config.yaml > policy.json",
-		RunE:    in.action(in.printPolicy),
-	}}
+		RunE: in.action(func(ctx context.Context, args []string) error {
+			cfg, err := in.loadConfig(in.namedConfig(args))
+			if err != nil {
+				return err
+			}
+			return printJSON(agent.LeastPolicyIn(ctx, cfg, region))
+		}),
+	}
+	cmd.Flags().StringVar(&region, "region", "", "write ARNs for the partition of `REGION`, in place of AWS_REGION's or the profile's")
+	return cmd
 }
 
 func oneConfig(cmd *cobra.Command, args []string) error {
@@ -38,14 +51,6 @@ func oneConfig(cmd *cobra.Command, args []string) error {
 }
 
 func (in *invocation) namedConfig(args []string) string { return append(args, in.configPath)[0] }
-
-func (in *invocation) printPolicy(_ context.Context, args []string) error {
-	cfg, err := in.loadConfig(in.namedConfig(args))
-	if err != nil {
-		return err
-	}
-	return printJSON(agent.LeastPolicy(cfg))
-}
 
 type validation struct {
 	Valid         bool     `json:"valid"`

@@ -90,6 +90,9 @@ func (in *invocation) loadConfig(path string) (*config.Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	for _, warning := range written.Warnings() {
+		in.log.Warn(warning)
+	}
 	cfg := *written
 	cfg.NodeID, cfg.Timeout = cmp.Or(in.nodeID, cfg.NodeID), cmp.Or(in.timeout, cfg.Timeout)
 	return &cfg, nil

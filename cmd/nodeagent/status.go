@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -20,7 +21,7 @@ func statusCommand(in *invocation) *cobra.Command {
 		Short:   "Show the node's state, the last run and the volumes, offline; exit 0 only if all is well",
 		Long:    "Show the node's state, the last run and the volumes, offline; exit 0 only if all is well.\nWith --output prometheus it prints metrics.",
 		Example: "  nodeagent status --output json",
-		RunE:    in.action(in.status),
+		RunE:    in.action(in.status, "prometheus"),
 	}
 }
 
@@ -29,14 +30,21 @@ func (in *invocation) status(context.Context, []string) error {
 	if err != nil {
 		return err
 	}
-	if err := in.print(s, func(p *page) { p.status(s) }); err != nil || s.OK {
+	if in.output == "prometheus" {
+		_, err = os.Stdout.Write(s.Metrics())
+	} else {
+		err = in.print(s, func(p *page) { p.status(s) })
+	}
+	if err != nil || s.OK {
 		return err
 	}
 	return errReported
 }
 
 func (p *page) status(s *agent.Status) {
-	p.line("Node %s on %s", cmp.Or(quoted(s.NodeID), "unknown"), cmp.Or(s.InstanceID, "an unknown instance"))
+	colour := cmp.Or(map[string]string{"healthy": green, "unhealthy": red, "failed": red}[s.Health], yellow)
+	p.line("Node %s on %s is %s", cmp.Or(quoted(s.NodeID), "unknown"), cmp.Or(s.InstanceID, "an unknown instance"),
+		strings.TrimSuffix(p.paint(colour, s.Health)+": "+s.HealthReason, ": "))
 	switch s.State {
 	case "never-run":
 		p.line("%s", p.paint(yellow, "nodeagent has not run here"))
@@ -51,6 +59,12 @@ func (p *page) status(s *agent.Status) {
 	}
 	if s.WaitingFor != "" {
 		p.line("Waiting for %s, since %s", s.WaitingFor, moment(s.WaitingSince))
+	}
+	if !s.LastBackup.IsZero() {
+		p.line("The newest complete backup is from %s", moment(s.LastBackup))
+	}
+	if s.BackupError != "" {
+		p.line("%s %s", p.paint(red, "The last backup failed:"), s.BackupError)
 	}
 	p.volumes(s.Volumes)
 	p.timeline(s.Timings)
@@ -86,8 +100,12 @@ func (p *page) volumes(volumes []agent.VolumeStatus) {
 		switch {
 		case v.Device == "":
 			used = p.paint(red, "not attached")
-		case !v.InPlace:
+		case v.Condition == "missing":
 			used = p.paint(red, "not mounted")
+		case v.Condition == "dead":
+			used = p.paint(red, "dead")
+		case v.Condition != "ok":
+			used += ", " + p.paint(red, v.Condition)
 		case v.Mount == "":
 			used = "attached only"
 		}
@@ -95,6 +113,11 @@ func (p *page) volumes(volumes []agent.VolumeStatus) {
 	}
 	p.line("")
 	p.table(rows)
+	for _, v := range volumes {
+		if v.Problem != "" && v.Device != "" {
+			p.line("%s: %s", v.Name, v.Problem)
+		}
+	}
 }
 
 func (p *page) timeline(timings []agent.Timing) {

@@ -3,9 +3,7 @@ package cloud
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"time"
 
@@ -25,17 +23,25 @@ import (
 // callTimeout is far above a normal call, and well below the shortest lifecycle hook, 30 s.
 const callTimeout = 10 * time.Second
 
-// Clients are the AWS services of one region.
+// Place is where the calls come from. With an empty Region, the SDK's own settings decide.
+type Place struct {
+	Region   string
+	IPv6Only bool
+}
+
+// Clients are the AWS services of one region. A feature that alone uses a service builds its client from Config.
 type Clients struct {
 	EC2         *ec2.Client
 	AutoScaling *autoscaling.Client
 	Config      aws.Config
+
+	place Place
 }
 
-// New makes no call. With an empty region, the SDK's own settings decide.
-func New(ctx context.Context, metadata *Metadata, region string) (*Clients, error) {
+// New makes no call.
+func New(ctx context.Context, metadata *Metadata, place Place) (*Clients, error) {
 	cfg, err := config.LoadDefaultConfig(ctx,
-		config.WithRegion(region),
+		config.WithRegion(place.Region),
 		// Left alone, the SDK would fetch credentials with a client of its own that falls back to IMDSv1.
 		config.WithEC2RoleCredentialOptions(func(o *ec2rolecreds.Options) { o.Client = metadata.client }),
 		// Callers retry, because they know what to look at again first, and they say that they wait.
@@ -48,10 +54,21 @@ func New(ctx context.Context, metadata *Metadata, region string) (*Clients, erro
 	cfg.APIOptions = append(cfg.APIOptions, func(stack *middleware.Stack) error {
 		return stack.Initialize.Add(guardCalls(cfg.Credentials), middleware.Before)
 	})
-	return &Clients{ec2.NewFromConfig(cfg), autoscaling.NewFromConfig(cfg), cfg}, nil
+	c := &Clients{Config: cfg, place: place}
+	c.EC2 = ec2.NewFromConfig(cfg, func(o *ec2.Options) { c.PickEndpoint(o.BaseEndpoint, &o.EndpointOptions.UseDualStackEndpoint) })
+	c.AutoScaling = autoscaling.NewFromConfig(cfg, func(o *autoscaling.Options) { c.PickEndpoint(o.BaseEndpoint, &o.EndpointOptions.UseDualStackEndpoint) })
+	return c, nil
 }
 
-// guardCalls bounds each call, and drops credentials that AWS has stopped taking.
+// PickEndpoint gives a client on an IPv6-only instance the dual-stack endpoint, since the usual ones have
+// only IPv4. It leaves the user's own choice alone: the SDK refuses dual-stack with a custom endpoint.
+func (c *Clients) PickEndpoint(custom *string, dualStack *aws.DualStackEndpointState) {
+	if c.place.IPv6Only && custom == nil && *dualStack == aws.DualStackEndpointStateUnset {
+		*dualStack = aws.DualStackEndpointStateEnabled
+	}
+}
+
+// guardCalls bounds each call, drops credentials that AWS has stopped taking, and applies a grace period.
 func guardCalls(credentials aws.CredentialsProvider) middleware.InitializeMiddleware {
 	return middleware.InitializeMiddlewareFunc("nodeagent", func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (middleware.InitializeOutput, middleware.Metadata, error) {
 		if _, streams := in.Parameters.(*s3.GetObjectInput); !streams {
@@ -63,21 +80,12 @@ func guardCalls(credentials aws.CredentialsProvider) middleware.InitializeMiddle
 		if cache, ok := credentials.(*aws.CredentialsCache); ok && awserr.Expired(err) {
 			cache.Invalidate()
 		}
-		return out, metadata, err
+		return out, metadata, applyGrace(ctx, middleware.GetOperationName(ctx), err)
 	})
 }
 
-// Object opens an S3 object, in whichever region its bucket is.
-func (c *Clients) Object(ctx context.Context, bucket, key string) (io.ReadCloser, error) {
-	client, input := s3.NewFromConfig(c.Config), &s3.GetObjectInput{Bucket: &bucket, Key: &key}
-	object, err := client.GetObject(ctx, input)
-	if failure, ok := errors.AsType[*awshttp.ResponseError](err); ok {
-		if region := failure.Response.Header.Get("X-Amz-Bucket-Region"); region != "" && region != c.Config.Region {
-			object, err = client.GetObject(ctx, input, func(o *s3.Options) { o.Region = region })
-		}
-	}
-	if err != nil {
-		return nil, fmt.Errorf("s3://%s/%s: %w", bucket, key, awserr.Explain(err))
-	}
-	return object.Body, nil
+// ConfiguredRegion returns the region of the AWS variables or profile, or "". It makes no request.
+func ConfiguredRegion(ctx context.Context) string {
+	cfg, _ := config.LoadDefaultConfig(ctx, config.WithLogger(logging.Nop{})) // settings that cannot be read name none
+	return cfg.Region
 }

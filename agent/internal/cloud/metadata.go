@@ -13,6 +13,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+
+	"nodeagent/internal/problem"
 )
 
 // metadataTimeout is generous for a service that answers in a millisecond, or not at all.
@@ -40,7 +42,7 @@ func NewMetadata() (*Metadata, error) {
 // A tokenWatcher keeps the outcome of the latest token request, which the SDK's errors do not give up.
 type tokenWatcher struct {
 	client  http.Client
-	problem atomic.Pointer[error]
+	failure atomic.Pointer[error]
 }
 
 func (w *tokenWatcher) Do(request *http.Request) (*http.Response, error) {
@@ -48,19 +50,20 @@ func (w *tokenWatcher) Do(request *http.Request) (*http.Response, error) {
 	if request.Method != http.MethodPut {
 		return response, err
 	}
-	problem := err
-	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
-		problem = errors.New("the token request got no answer; the likely cause is the hop limit, which at 1 keeps bridged containers out: run nodeagent on the host")
+	failure := err
+	if network, ok := errors.AsType[net.Error](err); ok && network.Timeout() {
+		failure = problem.New("the token request got no answer, and the likely cause is the hop limit, which at 1 keeps bridged containers out").
+			WithRemedy("run nodeagent on the host")
 	} else if err == nil && response.StatusCode != http.StatusOK {
-		problem = fmt.Errorf("the token request got %s; check that HttpEndpoint is enabled in the instance's metadata options", response.Status)
+		failure = problem.New("the token request got %s", response.Status).WithRemedy("check that HttpEndpoint is enabled in the instance's metadata options")
 	}
-	w.problem.Store(&problem)
+	w.failure.Store(&failure)
 	return response, err
 }
 
 func (m *Metadata) explain(err error) error {
-	if problem := m.transport.problem.Load(); problem != nil && *problem != nil {
-		return *problem
+	if failure := m.transport.failure.Load(); failure != nil && *failure != nil {
+		return *failure
 	}
 	return err
 }

@@ -14,7 +14,7 @@ func ForWorkstation(ctx context.Context) (*Clients, error) {
 	if err != nil {
 		return nil, err
 	}
-	clients, err := New(ctx, metadata, "")
+	clients, err := New(ctx, metadata, Place{})
 	if err != nil {
 		return nil, err
 	}

@@ -2,13 +2,13 @@ package lifecycle
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
+	"nodeagent/internal/problem"
 	"nodeagent/volumes/awserr"
 )
 
@@ -21,10 +21,10 @@ type Expectation struct {
 }
 
 // Check compares the hook as Auto Scaling has it with what the config needs. unasked is why it could not.
-func (a Action) Check(ctx context.Context, want Expectation) (problem, unasked error) {
+func (a Action) Check(ctx context.Context, want Expectation) (mismatch, unasked error) {
 	output, err := a.Client.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &a.Group})
 	if awserr.Code(err) == "ValidationError" {
-		return fmt.Errorf("%w; check lifecycle.group", awserr.Explain(err)), nil
+		return problem.New("%w", awserr.Explain(err)).WithRemedy("check lifecycle.group"), nil
 	} else if err != nil {
 		return nil, awserr.Explain(err)
 	}
@@ -34,7 +34,7 @@ func (a Action) Check(ctx context.Context, want Expectation) (problem, unasked e
 	}
 	i := slices.Index(names, a.Hook)
 	if i < 0 {
-		return fmt.Errorf("the group %s has no such hook; create it, or name one of %q", a.Group, names), nil
+		return problem.New("the group %s has no such hook", a.Group).WithRemedy("create it, or name one of %q", names), nil
 	}
 	hook, transition := output.LifecycleHooks[i], "autoscaling:EC2_INSTANCE_TERMINATING"
 	if want.Launch {
@@ -44,13 +44,13 @@ func (a Action) Check(ctx context.Context, want Expectation) (problem, unasked e
 	globalTimeout := time.Duration(aws.ToInt32(hook.GlobalTimeout)) * time.Second
 	switch {
 	case aws.ToString(hook.LifecycleTransition) != transition:
-		problem = fmt.Errorf("its transition is %s; name a hook for %s", aws.ToString(hook.LifecycleTransition), transition)
+		mismatch = problem.New("its transition is %s", aws.ToString(hook.LifecycleTransition)).WithRemedy("name a hook for %s", transition)
 	case want.Launch && aws.ToString(hook.DefaultResult) != Abandon:
-		problem = fmt.Errorf("its default result is %s, so an unhealthy node goes into service when it expires; set it to ABANDON", aws.ToString(hook.DefaultResult))
+		mismatch = problem.New("its default result is %s, so an unhealthy node goes into service when it expires", aws.ToString(hook.DefaultResult)).WithRemedy("set it to ABANDON")
 	case heartbeatTimeout <= want.Heartbeat:
-		problem = fmt.Errorf("its heartbeat timeout, %s, passes between two heartbeats; raise it, or lower lifecycle.heartbeat from %s", heartbeatTimeout, want.Heartbeat)
+		mismatch = problem.New("its heartbeat timeout, %s, passes between two heartbeats", heartbeatTimeout).WithRemedy("raise it, or lower lifecycle.heartbeat from %s", want.Heartbeat)
 	case globalTimeout > 0 && globalTimeout < want.Longest:
-		problem = fmt.Errorf("it ends after %s in all, but the config's timeouts allow %s; raise its heartbeat timeout, or lower them", globalTimeout, want.Longest)
+		mismatch = problem.New("it ends after %s in all, but the config's timeouts allow %s", globalTimeout, want.Longest).WithRemedy("raise its heartbeat timeout, or lower them")
 	}
-	return problem, nil
+	return mismatch, nil
 }

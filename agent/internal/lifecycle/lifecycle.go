@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
+	"nodeagent/internal/problem"
 	"nodeagent/volumes/awserr"
 	"nodeagent/volumes/poll"
 )
@@ -80,24 +81,43 @@ func (a Action) Send(ctx context.Context, verdict string) error {
 	return awserr.Explain(err)
 }
 
-// CompleteLaunch sends a verdict, and returns nil once it is known that none is owed any more.
-func (a Action) CompleteLaunch(ctx context.Context, verdict string) error {
-	return a.complete(ctx, verdict, []string{"Pending"}, []string{"InService", "Pending:Proceed", "Standby"})
+// ContinueLaunch returns nil once it is known that no verdict is owed any more. It calls mayContinue just
+// before each attempt, and stops at its error: an outage can last longer than the node stays well.
+func (a Action) ContinueLaunch(ctx context.Context, mayContinue func() error) error {
+	return a.complete(ctx, Continue, launching, mayContinue)
 }
 
-// CompleteTermination lets the instance go. The action starts only once load balancers have drained,
-// so with no state to be had, too early is the likely reading.
-func (a Action) CompleteTermination(ctx context.Context) error {
-	return a.complete(ctx, Continue, []string{"", "InService", "Terminating", "Warmed:Pending", "Warmed:Terminating"},
-		[]string{"Terminating:Proceed", "Terminated", "Warmed:Terminating:Proceed", "Warmed:Terminated",
-			"Warmed:Pending:Proceed", "Warmed:Running", "Warmed:Stopped", "Warmed:Hibernated"})
+// AbandonLaunch has the instance replaced.
+func (a Action) AbandonLaunch(ctx context.Context) error {
+	return a.complete(ctx, Abandon, launching, func() error { return nil })
 }
+
+// CompleteTermination lets the instance go.
+func (a Action) CompleteTermination(ctx context.Context) error {
+	return a.complete(ctx, Continue, terminating, func() error { return nil })
+}
+
+// A transition lists the lifecycle states that come before its hook, and after it.
+type transition struct{ before, after []string }
+
+var (
+	launching = transition{before: []string{"Pending"}, after: []string{"InService", "Pending:Proceed", "Standby"}}
+	// This action starts only once load balancers have drained, so with no state to be had, too early is the likely reading.
+	terminating = transition{
+		before: []string{"", "InService", "Terminating", "Warmed:Pending", "Warmed:Terminating"},
+		after: []string{"Terminating:Proceed", "Terminated", "Warmed:Terminating:Proceed", "Warmed:Terminated",
+			"Warmed:Pending:Proceed", "Warmed:Running", "Warmed:Stopped", "Warmed:Hibernated"},
+	}
+)
 
 // complete tells the meanings of "No active Lifecycle Action" apart by the instance's state: one
 // that comes before the hook, one that comes after it, or neither.
-func (a Action) complete(ctx context.Context, verdict string, before, after []string) error {
+func (a Action) complete(ctx context.Context, verdict string, t transition, maySend func() error) error {
 	started, firstMiss := time.Now(), time.Time{}
 	return a.Wait.Until(ctx, poll.API, func() error {
+		if err := maySend(); err != nil {
+			return err
+		}
 		err := a.Send(ctx, verdict)
 		if awserr.Transient(err) && time.Since(started) < outageWait {
 			return poll.Pending("Auto Scaling to take %s (%v)", verdict, err)
@@ -109,18 +129,19 @@ func (a Action) complete(ctx context.Context, verdict string, before, after []st
 		}
 		_, state, askErr := Membership(ctx, a.Client, a.Instance)
 		switch {
-		case slices.Contains(after, state):
+		case slices.Contains(t.after, state):
 			a.Wait.Log.Infof("no %s is owed: the instance is already %s", verdict, state)
 			return nil
-		case slices.Contains(before, state) && time.Since(started) < outageWait:
+		case slices.Contains(t.before, state) && time.Since(started) < outageWait:
 			firstMiss = time.Time{}
-		case strings.HasPrefix(state, "Terminat") && slices.Contains(after, "InService"):
-			return fmt.Errorf("it is too late for %s, since the instance is %s; if the hook %s expired, lengthen its timeout", verdict, state, a.Hook)
+		case strings.HasPrefix(state, "Terminat") && slices.Contains(t.after, "InService"):
+			return problem.New("it is too late for %s, since the instance is %s", verdict, state).WithRemedy("if the hook %s expired, lengthen its timeout", a.Hook)
 		case time.Since(firstMiss) < noActionWait:
 		case askErr != nil:
 			return fmt.Errorf("%w for the hook %s: it is already complete, or the name is wrong; cannot tell which, since %w", ErrUnconfirmed, a.Hook, askErr)
 		default:
-			return fmt.Errorf("the instance is still %s, but has no active action for the hook %s in the group %s; check both names, and look for a second hook", state, a.Hook, a.Group)
+			return problem.New("the instance is still %s, but has no active action for the hook %s in the group %s", state, a.Hook, a.Group).
+				WithRemedy("check both names, and look for a second hook")
 		}
 		return poll.Pending("the lifecycle hook %s to become active", a.Hook)
 	})

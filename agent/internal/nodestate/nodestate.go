@@ -63,3 +63,10 @@ func ParseTag(value string, now time.Time) Report {
 	}
 	return Report{State(word), reason}
 }
+
+func (r Report) String() string {
+	if r.Reason == "" {
+		return string(r.State)
+	}
+	return string(r.State) + ": " + r.Reason
+}

@@ -3,15 +3,18 @@ package state
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"nodeagent/internal/problem"
 	"nodeagent/volumes/poll"
 )
+
+// lockPace is what `run` may lose behind the `attach` beside it, while the node is down.
+const lockPace = 20 * time.Millisecond
 
 // ErrLocked marks a lock that another agent, which may be doing well, would not give up in time.
 var ErrLocked = errors.New("another nodeagent is at work")
@@ -30,7 +33,7 @@ func (s Store) Lock(ctx context.Context, name string, wait poll.Waiter) (unlock 
 	if err != nil {
 		return nil, err
 	}
-	err = wait.Until(ctx, poll.Every(50*time.Millisecond), func() error {
+	err = wait.Until(ctx, poll.Every(lockPace), func() error {
 		err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 		if errors.Is(err, unix.EWOULDBLOCK) {
 			return poll.Pending("the %s lock", name)
@@ -38,7 +41,7 @@ func (s Store) Lock(ctx context.Context, name string, wait poll.Waiter) (unlock 
 		return err
 	})
 	if errors.Is(err, poll.ErrTimeout) {
-		err = fmt.Errorf("%w: %w; `nodeagent status` shows what it waits for", err, ErrLocked)
+		err = problem.New("%w: %w", err, ErrLocked).WithRemedy("`nodeagent status` shows what it waits for")
 	}
 	if err != nil {
 		lock.Close()

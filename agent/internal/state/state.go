@@ -2,23 +2,17 @@
 package state
 
 import (
-	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"time"
-
-	"github.com/google/renameio/v2"
-	"golang.org/x/sys/unix"
 )
 
 // version is the format of the file. Adding a field does not change it.
 const version = 1
 
-// State is the file. It never holds file contents, hooks.env values or credentials.
+// State is state.json. An older `watch` may still be running after an upgrade, and drops the keys that it
+// does not know, so what is new goes in Facts or Live.
+// It never holds file contents, hooks.env values or credentials.
 type State struct {
 	Version    int    `json:"version"`
 	InstanceID string `json:"instance_id"`
@@ -83,80 +77,27 @@ type Phase struct {
 	Started time.Time `json:"started"`
 }
 
-// ErrDamaged marks a file that cannot be understood. The state that comes with it is empty, and safe to use.
-var ErrDamaged = errors.New("the state file is damaged")
-
-// Store is the state file in Dir, with its locks in RunDir.
-type Store struct{ Dir, RunDir string }
-
-func (s Store) path() string { return filepath.Join(s.Dir, "state.json") }
-
-// Read needs no lock, since the file is only ever replaced whole.
-func (s Store) Read() (State, error) {
-	data, err := os.ReadFile(s.path())
-	if errors.Is(err, fs.ErrNotExist) {
-		return State{}, nil
-	} else if err != nil {
-		return State{}, err
-	}
-	return parse(data)
-}
-
-func parse(data []byte) (State, error) {
-	var st State
-	if err := json.Unmarshal(data, &st); err != nil {
-		return State{}, fmt.Errorf("%w: %w", ErrDamaged, err)
+// UnmarshalJSON refuses any other version of the format.
+func (st *State) UnmarshalJSON(data []byte) error {
+	type plain State
+	if err := json.Unmarshal(data, (*plain)(st)); err != nil {
+		return err
 	}
 	if st.Version != version {
-		return State{}, fmt.Errorf("%w, or from a later release: its version is %d", ErrDamaged, st.Version)
-	}
-	return st, nil
-}
-
-// Update applies change to the file, durably. A damaged file is set aside first.
-func (s Store) Update(change func(*State)) error {
-	if err := s.update(change); err != nil {
-		return fmt.Errorf("save %s: %w", s.path(), err)
+		return fmt.Errorf("its version is %d, as from a later release", st.Version)
 	}
 	return nil
 }
 
-func (s Store) update(change func(*State)) error {
-	lock, err := s.openLock("state")
-	if err != nil {
-		return err
+// Succeeded reports whether the command has ended with exit 0.
+func (r Run) Succeeded() bool { return !r.Finished.IsZero() && r.ExitCode == 0 }
+
+// Phase names the phase that the command is in, or ended in.
+func (r Run) Phase() string {
+	if len(r.Phases) == 0 {
+		return ""
 	}
-	defer lock.Close()
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
-		return err
-	}
-	st, err := s.Read()
-	if errors.Is(err, ErrDamaged) {
-		err = os.Rename(s.path(), s.path()+".damaged")
-	}
-	if err != nil {
-		return err
-	}
-	before, _ := json.MarshalIndent(st, "", "  ") // State has nothing that could fail to encode
-	change(&st)
-	st.Version = version
-	after, _ := json.MarshalIndent(st, "", "  ")
-	if bytes.Equal(before, after) {
-		return nil
-	}
-	if err := os.MkdirAll(s.Dir, 0o755); err != nil {
-		return err
-	}
-	if err := renameio.WriteFile(s.path(), append(after, '\n'), 0o644, renameio.WithTempDir(s.Dir)); err != nil {
-		return err
-	}
-	// The rename must be on disk too, or a power cut could bring back a cleared intent.
-	dir, err := os.Open(s.Dir)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return r.Phases[len(r.Phases)-1].Name
 }
 
 // For returns the state if it is this instance's, and otherwise a fresh one: an image baked from a
@@ -165,5 +106,5 @@ func (st State) For(instanceID string) State {
 	if st.InstanceID == instanceID {
 		return st
 	}
-	return State{Version: st.Version, InstanceID: instanceID}
+	return State{Version: version, InstanceID: instanceID}
 }

@@ -21,8 +21,8 @@ func released(t testing.TB) []byte {
 }
 
 func TestAReleasedFileOpensWhole(t *testing.T) {
-	st, err := parse(released(t))
-	if err != nil {
+	var st State
+	if err := json.Unmarshal(released(t), &st); err != nil {
 		t.Fatal(err)
 	}
 	written, err := json.MarshalIndent(st, "", "  ")
@@ -53,7 +53,7 @@ func FuzzStateFile(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		store := Store{Dir: t.TempDir(), RunDir: t.TempDir()}
-		if err := os.WriteFile(store.path(), data, 0o600); err != nil {
+		if err := os.WriteFile(store.state().diskPath(), data, 0o600); err != nil {
 			t.Fatal(err)
 		}
 		before, damage := store.Read()
@@ -67,7 +67,7 @@ func FuzzStateFile(f *testing.F) {
 		if err != nil || after.NodeID != "updated" || after.Continued != before.Continued || len(after.Intents) != len(before.Intents) {
 			t.Fatalf("%+v became %+v: %v", before, after, err)
 		}
-		if aside, _ := os.ReadFile(store.path() + ".damaged"); damage != nil && string(aside) != string(data) {
+		if aside, _ := os.ReadFile(store.state().diskPath() + ".damaged"); damage != nil && string(aside) != string(data) {
 			t.Fatal("the damaged file was not kept")
 		}
 	})

@@ -1,0 +1,55 @@
+package cloud
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/smithy-go"
+
+	"nodeagent/volumes/awserr"
+)
+
+// GracePeriod is what a new role or policy may need to reach every service, and a new instance to set its clock.
+const GracePeriod = 15 * time.Second
+
+type graceKey struct{}
+
+// WithGrace is for a first boot. For GracePeriod from a call's first denial, the error counts as
+// transient. Only callers that retry wait, each looking again first, so an optional call costs no time.
+func WithGrace(ctx context.Context) context.Context {
+	return context.WithValue(ctx, graceKey{}, new(sync.Map))
+}
+
+// WithoutGrace undoes WithGrace.
+func WithoutGrace(ctx context.Context) context.Context {
+	return context.WithValue(ctx, graceKey{}, nil)
+}
+
+func applyGrace(ctx context.Context, operation string, err error) error {
+	firstFailures, granted := ctx.Value(graceKey{}).(*sync.Map)
+	answer, answered := errors.AsType[smithy.APIError](err)
+	if !granted || !answered {
+		return err
+	}
+	var hope string
+	switch code := answer.ErrorCode(); {
+	case awserr.Denied(err):
+		hope = "a new policy can take some seconds to apply"
+	case code == "AssumeRoleUnauthorizedAccess":
+		hope = "a new role can take some seconds to work"
+	case (code == "SignatureDoesNotMatch" || code == "InvalidSignatureException") && strings.HasPrefix(answer.ErrorMessage(), "Signature "),
+		code == "RequestTimeTooSkewed":
+		hope = "the clock may not be set yet"
+	default:
+		return err
+	}
+	if first, _ := firstFailures.LoadOrStore(operation, time.Now()); time.Since(first.(time.Time)) >= GracePeriod {
+		return err
+	}
+	// An error with no code is transient.
+	return fmt.Errorf("%s: %s (%s)", answer.ErrorCode(), answer.ErrorMessage(), hope)
+}

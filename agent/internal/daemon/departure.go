@@ -1,0 +1,99 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"nodeagent/agent/internal/journal"
+	"nodeagent/agent/internal/launch"
+	"nodeagent/agent/internal/lifecycle"
+	"nodeagent/agent/internal/prepare"
+	"nodeagent/agent/internal/script"
+	"nodeagent/agent/internal/state"
+	"nodeagent/agent/internal/storage"
+	"nodeagent/hooks"
+)
+
+// dutyExitWait is how long after a drain a duty may still be ending. A check that ignores SIGTERM is killed
+// within it, and until then may keep a volume busy.
+const dutyExitWait = 6 * time.Second
+
+// A departure is one task on the way out, and the jobs that have to make way for it.
+type departure struct {
+	Options
+	notice
+	launch, duties job
+}
+
+// perform returns the event that ends the task.
+func (d departure) perform(ctx context.Context, t task) event {
+	if d.event == warmPool {
+		d.enterPool(state.Entering)
+	}
+	if d.Terminate.Hook != "" {
+		defer d.Terminate.Heartbeat(ctx, d.Node.Config.Lifecycle.Heartbeat)()
+	}
+	if t == drain {
+		return d.drain(ctx)
+	}
+	if d.Terminate.Hook != "" {
+		d.Node.Log.Infof("completing the hook %s, because %s", d.Terminate.Hook, d.reason)
+		if err := d.Terminate.CompleteTermination(ctx); err != nil && ctx.Err() == nil {
+			d.Node.Log.Errorf("the hook %s is not complete, and will have to expire: %v", d.Terminate.Hook, err)
+		}
+	}
+	if t == park && ctx.Err() == nil {
+		d.enterPool(state.Entered)
+	}
+	return taskEnded
+}
+
+func (d departure) enterPool(step state.Pool) {
+	d.Node.Records.Remember(func(st *state.State) { st.Pool = step })
+	d.Node.Records.ForgetLaunch()
+}
+
+// drain fails only into the log: whatever comes of it, the termination goes on.
+func (d departure) drain(ctx context.Context) event {
+	n := d.Node
+	n.Log.Infof("leaving, because %s", d.reason)
+	n.Records.StartLeaving(d.reason)
+	d.duties.interrupt()
+	d.launch.stop(ctx)
+	// It has no volume to wait for, so nothing waits for it.
+	go n.Runner().EndCommand(prepare.Name) //nolint:errcheck // the instance is going anyway
+	j := journal.Start(n.Records.Store, "watch", n.Log)
+	j.Finish(d.drainAndDetach(ctx, j))
+	// After a Spot notice alone there may be no action yet, so this is one attempt.
+	if d.event == spotNotice && d.Terminate.Hook != "" && ctx.Err() == nil && d.Terminate.Send(ctx, lifecycle.Continue) == nil {
+		return actionCompleted
+	}
+	return taskEnded
+}
+
+func (d departure) drainAndDetach(ctx context.Context, j *journal.Journal) error {
+	n := d.Node.WithWaiter(j.Waiter())
+	j.Enter("drain")
+	called, err := script.Drain(ctx, n)
+	if err != nil {
+		return fmt.Errorf("the drain failed, so the volumes stay attached: %w", err)
+	}
+	if !called && d.Terminate.Hook == "" {
+		n.Log.Infof("nothing to do: there is no terminate hook, and no %s has run", hooks.Drain)
+		return nil
+	}
+	j.Enter("detach")
+	ctx, cancel := context.WithTimeout(ctx, min(n.Config.Timeout, launch.DetachTimeout))
+	defer cancel()
+	dutiesEnding := d.duties.running()
+	err = storage.Detach(ctx, n)
+	if err == nil || !dutiesEnding {
+		return err
+	}
+	// One of them may be what kept a volume busy.
+	waiting, cancel := context.WithTimeout(ctx, dutyExitWait)
+	defer cancel()
+	d.duties.stop(waiting)
+	return storage.Detach(ctx, n)
+}

@@ -1,0 +1,71 @@
+package health
+
+import (
+	"context"
+	"time"
+
+	"nodeagent/agent/config"
+	"nodeagent/agent/internal/node"
+	"nodeagent/agent/internal/state"
+)
+
+const (
+	checkName = "check"
+	// launchPace is how soon after a launch the first check runs.
+	launchPace = 250 * time.Millisecond
+)
+
+// keepChecking runs health.check while the node has launched and is not leaving.
+func keepChecking(ctx context.Context, n node.Node) {
+	h := n.Config.Health
+	if h.Check == "" {
+		return
+	}
+	for first, passedBefore := true, false; ; {
+		pause := launchPace
+		if n.Records.Facts().Launched && n.Records.Live().Leaving == "" {
+			started := time.Now()
+			output, err := n.RunCommand(ctx, commands(n.Config)[0], h.Timeout)
+			if ctx.Err() != nil {
+				return
+			}
+			NoteResult(n, err == nil)
+			if first || passedBefore != (err == nil) {
+				logResult(n, output, err)
+			}
+			first, passedBefore, pause = false, err == nil, h.Every-time.Since(started)
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func logResult(n node.Node, output string, failure error) {
+	if failure != nil {
+		n.Log.Warnf("health.check does not pass: %v", failure)
+	} else {
+		n.Log.Info("health.check passes")
+	}
+	if failure != nil || output != "" {
+		n.Runner().Record(checkName, output)
+	}
+}
+
+// NoteResult counts a result of the check. The health function's success is one, too.
+func NoteResult(n node.Node, passed bool) {
+	if n.Config.Health.Check != "" {
+		n.Records.Announce(func(l *state.Live) { l.Check = tally(l.Check, passed, n.Config.Health, time.Now()) })
+	}
+}
+
+func tally(before state.Check, passed bool, h config.Health, now time.Time) state.Check {
+	after := state.Check{At: now, Lasts: 3*h.Every + h.Timeout, Passed: passed || before.Passed}
+	if !passed {
+		after.Failures = before.Failures + 1
+		after.Failing = after.Failures >= h.Failures
+	}
+	return after
+}

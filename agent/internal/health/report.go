@@ -1,0 +1,141 @@
+package health
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"nodeagent/agent/internal/cloud"
+	"nodeagent/agent/internal/node"
+	"nodeagent/agent/internal/nodestate"
+	"nodeagent/agent/internal/state"
+)
+
+const (
+	// changePace is how often the state files are looked at for a change.
+	changePace = 500 * time.Millisecond
+	// longestRound keeps the tag and the metrics fresh, however seldom the check runs.
+	longestRound = 30 * time.Second
+	// lastWordTimeout is all that reporting can add to a command, so that a reboot does not wait for AWS.
+	lastWordTimeout = 2 * time.Second
+)
+
+// A Reporter passes a snapshot on. If it fails, it gets another after the pause that it returns.
+type Reporter func(context.Context, Snapshot) (retryIn time.Duration)
+
+// Report gives each reporter a snapshot every round, and whenever an agent has recorded something. None
+// holds another up. stop gives them the last one.
+func Report(ctx context.Context, instance node.Instance, every time.Duration, reporters ...Reporter) (stop func()) {
+	if len(reporters) == 0 {
+		return func() {}
+	}
+	// A signal ends the command, and how it ended is still to be reported.
+	ctx, cancel := context.WithCancel(cloud.WithoutGrace(context.WithoutCancel(ctx)))
+	stopping := make(chan struct{})
+	var working sync.WaitGroup
+	inboxes := make([]chan Snapshot, len(reporters))
+	for i, reporter := range reporters {
+		inboxes[i] = make(chan Snapshot, 1)
+		working.Go(func() { serve(ctx, reporter, inboxes[i]) })
+	}
+	go follow(instance.Records.Store, min(every, longestRound), stopping, inboxes)
+	return func() {
+		close(stopping)
+		go func() {
+			working.Wait()
+			cancel()
+		}()
+		select {
+		case <-ctx.Done():
+		case <-time.After(lastWordTimeout):
+			cancel()
+		}
+	}
+}
+
+func follow(store state.Store, every time.Duration, stopping <-chan struct{}, inboxes []chan Snapshot) {
+	deliver := func() {
+		s := readOrUnknown(store)
+		for _, inbox := range inboxes {
+			// A reporter that is behind needs only the latest.
+			select {
+			case <-inbox:
+			default:
+			}
+			inbox <- s
+		}
+	}
+	ticker := time.NewTicker(min(every, changePace))
+	defer ticker.Stop()
+	var seen state.Revision
+	for nextRound := time.Now(); ; {
+		if now := store.Revision(); now != seen || !time.Now().Before(nextRound) {
+			seen, nextRound = now, time.Now().Add(every-min(every, changePace)/2)
+			deliver()
+		}
+		select {
+		case <-ticker.C:
+		case <-stopping:
+			deliver()
+			for _, inbox := range inboxes {
+				close(inbox)
+			}
+			return
+		}
+	}
+}
+
+func readOrUnknown(store state.Store) Snapshot {
+	s, err := Read(store)
+	if err != nil {
+		return Snapshot{nodestate.Report{State: nodestate.Unknown, Reason: "the node's state cannot be read"}, Evidence{Now: time.Now()}}
+	}
+	return s
+}
+
+func serve(ctx context.Context, reporter Reporter, inbox <-chan Snapshot) {
+	var latest Snapshot
+	var retry <-chan time.Time
+	for {
+		select {
+		case s, open := <-inbox:
+			if !open {
+				inbox = nil
+				break
+			}
+			latest, retry = s, after(reporter(ctx, s))
+		case <-retry:
+			retry = after(reporter(ctx, latest))
+		case <-ctx.Done():
+			return
+		}
+		// After the last snapshot, a `watch` that lives on does the retrying.
+		if inbox == nil && (retry == nil || latest.Watching) {
+			return
+		}
+	}
+}
+
+func after(pause time.Duration) <-chan time.Time {
+	if pause <= 0 {
+		return nil
+	}
+	return time.After(pause)
+}
+
+// LogChanges is a Reporter that logs each new state.
+func LogChanges(instance node.Instance) Reporter {
+	var said nodestate.Report
+	return func(_ context.Context, s Snapshot) time.Duration {
+		if s.State == said.State && (s.Reason == said.Reason || s.State == nodestate.Starting) {
+			return 0
+		}
+		said = s.Report
+		log := instance.Log.Infof
+		if s.State == nodestate.Unhealthy || s.State == nodestate.Failed {
+			log = instance.Log.Warnf
+		}
+		log("the node is %s", s.Report)
+		return 0
+	}
+}

@@ -1,0 +1,139 @@
+// Package health derives the node's one state, runs its check, and reports the state in a tag and as metrics.
+package health
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"nodeagent/agent/internal/nodestate"
+	"nodeagent/agent/internal/state"
+	"nodeagent/volumes"
+)
+
+// Snapshot is the node as it is now.
+type Snapshot struct {
+	nodestate.Report
+	Evidence
+}
+
+// Evidence is all that the state is derived from.
+type Evidence struct {
+	Now     time.Time
+	Saved   state.State
+	Facts   state.Facts
+	Live    state.Live
+	Volumes []Volume
+	// Watching and Launching say whether a `watch` and a `run` are alive.
+	Watching, Launching bool
+}
+
+// Volume is a disk that the node should have, as the kernel shows it now.
+type Volume struct {
+	Name, ID, Mount string
+	// WasHere means that it has been in use on this instance.
+	WasHere bool
+	volumes.Usage
+}
+
+// Read needs no network, no privilege and no lock.
+func Read(store state.Store) (Snapshot, error) {
+	// A run records its outcome before it leaves Live, so with Live read first, neither is missed.
+	live := store.Live()
+	saved, err := store.Read()
+	if err != nil {
+		return Snapshot{}, err
+	}
+	e := Evidence{
+		Now: time.Now(), Saved: saved, Facts: store.Facts(saved), Live: live,
+		Watching: live.Watch.Alive(), Launching: slices.ContainsFunc(live.Launchers, state.Process.Alive),
+	}
+	known := saved.Volumes
+	if e.Facts.InstanceStore != nil {
+		known = append(slices.Clip(known), *e.Facts.InstanceStore)
+	}
+	places := make([]volumes.Place, len(known))
+	for i, v := range known {
+		places[i] = volumes.Place{Ready: volumes.Ready{ID: v.ID, Disk: v.Disk}, Mount: v.Mount, ReadOnly: slices.Contains(e.Facts.ReadOnly, v.Name)}
+	}
+	usages, err := volumes.Check(places)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	for i, v := range known {
+		e.Volumes = append(e.Volumes, Volume{v.Name, v.ID, v.Mount, v.Disk != "", usages[i]})
+	}
+	return Snapshot{derive(e), e}, nil
+}
+
+// derive is the one place that says which state a node is in. It is a pure function.
+func derive(e Evidence) nodestate.Report {
+	report := func(s nodestate.State, format string, args ...any) nodestate.Report {
+		return nodestate.Report{State: s, Reason: fmt.Sprintf(format, args...)}
+	}
+	check := e.Live.Check
+	faulty := slices.IndexFunc(e.Volumes, func(v Volume) bool { return v.Condition != volumes.Working })
+	switch {
+	case e.Live.Leaving != "":
+		return report(nodestate.Leaving, "%s", e.Live.Leaving)
+	case !e.Launched():
+		return deriveLaunch(e)
+	case faulty >= 0:
+		return report(nodestate.Unhealthy, "volume %s is %s", e.Volumes[faulty].Name, e.Volumes[faulty].Condition)
+	case !e.Facts.HasCheck:
+		return report(nodestate.Healthy, "")
+	case !e.Watching:
+		return report(nodestate.Unknown, "watch is not running")
+	case check.At.IsZero():
+		return report(nodestate.Unknown, "the check has no result yet")
+	case e.Now.Sub(check.At).Abs() > check.Lasts:
+		return report(nodestate.Unknown, "the last result of the check is too old")
+	case check.Failing:
+		return report(nodestate.Unhealthy, "the check fails")
+	case !check.Passed:
+		return report(nodestate.Unknown, "the check has not passed yet")
+	}
+	return report(nodestate.Healthy, "")
+}
+
+// Launched is false in a warm pool, even if an older `watch`, which keeps no Facts, took the instance there.
+func (e Evidence) Launched() bool { return e.Facts.Launched && e.Saved.Pool == "" }
+
+func deriveLaunch(e Evidence) nodestate.Report {
+	command := "run"
+	if _, ok := e.Saved.Runs[command]; !ok {
+		command = "attach"
+	}
+	run := e.Saved.Runs[command]
+	phase := cmp.Or(run.Phase(), "identity")
+	switch {
+	case e.Launching && !e.Live.ReadySince.IsZero():
+		return nodestate.Report{State: nodestate.Ready}
+	case e.Launching:
+		return nodestate.Report{State: nodestate.Starting, Reason: cmp.Or(e.Live.NotReady, "in phase "+phase)}
+	case len(e.Live.Launchers) > 0:
+		return nodestate.Report{State: nodestate.Failed, Reason: "run was killed in phase " + phase}
+	case !run.Finished.IsZero() && !run.Succeeded():
+		return nodestate.Report{State: nodestate.Failed, Reason: fmt.Sprintf("%s failed with exit %d in phase %s", command, run.ExitCode, phase)}
+	}
+	return nodestate.Report{State: nodestate.Starting}
+}
+
+// JoinLaunchers counts this process as launching the node, until leave is called.
+func JoinLaunchers(store state.Store) (leave func()) {
+	self := state.Self()
+	// Failing to say so makes a launch look like none, which is never `ready` or `healthy`.
+	_ = store.UpdateLive(func(l *state.Live) {
+		l.Launchers = slices.DeleteFunc(l.Launchers, func(p state.Process) bool { return !p.Alive() })
+		if len(l.Launchers) == 0 {
+			l.ReadySince, l.NotReady = time.Time{}, ""
+		}
+		l.Launchers = append(l.Launchers, self)
+	})
+	return func() {
+		_ = store.UpdateLive(func(l *state.Live) {
+			l.Launchers = slices.DeleteFunc(l.Launchers, func(p state.Process) bool { return p == self || !p.Alive() })
+		})
+	}
+}

@@ -1,0 +1,73 @@
+// Package host checks the operating system around the agent: its programs, its units and its namespace.
+package host
+
+import (
+	"context"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"nodeagent/agent/config"
+	"nodeagent/agent/internal/node"
+	"nodeagent/internal/problem"
+	"nodeagent/volumes/tool"
+)
+
+// StartedBySystemd reports whether this process belongs to a unit. systemd before 232 sets no
+// INVOCATION_ID, but is the parent.
+func StartedBySystemd() bool { return os.Getenv("INVOCATION_ID") != "" || os.Getppid() == 1 }
+
+// NeedRoot returns an error for any other user.
+func NeedRoot(command string) error {
+	if os.Geteuid() != 0 {
+		return problem.New("`nodeagent %s` needs root", command).WithRemedy("run it with sudo")
+	}
+	return nil
+}
+
+// CheckMountNamespace returns an error if no service would see this process's mounts.
+func CheckMountNamespace() error {
+	ours, _ := os.Readlink("/proc/self/ns/mnt")
+	if inits, err := os.Readlink("/proc/1/ns/mnt"); err == nil && ours != inits && StartedBySystemd() {
+		return problem.New("systemd started nodeagent in a private mount namespace, where no service would see its mounts").
+			WithRemedy("take PrivateTmp, PrivateMounts, ProtectSystem, ProtectHome and the like out of the unit")
+	}
+	return nil
+}
+
+// CheckTools passes once, or fails for each program that the features need and that is missing.
+func CheckTools(cfg *config.Config, features []node.Feature) (checks []node.Check) {
+	packages := map[string]string{}
+	for _, f := range features {
+		if f.Tools != nil {
+			maps.Copy(packages, f.Tools(cfg))
+		}
+	}
+	if cfg.Hooks.Script != "" || len(node.Commands(cfg, features)) > 0 {
+		packages["bash"], packages["tee"], packages["split"] = "bash", "coreutils", "coreutils"
+	}
+	programs := slices.Sorted(maps.Keys(packages))
+	for _, program := range slices.DeleteFunc(slices.Clone(programs), tool.Exists) {
+		checks = append(checks, node.Checked("tools", problem.New("%s is not on PATH", program).WithRemedy("install %s", packages[program]), ""))
+	}
+	if len(programs) > 0 && len(checks) == 0 {
+		checks = append(checks, node.Checked("tools", nil, "%s", strings.Join(programs, ", ")))
+	}
+	return checks
+}
+
+// CheckUnits is for doctor.
+func CheckUnits(ctx context.Context) (checks []node.Check) {
+	if !tool.SystemdRunning() {
+		return []node.Check{node.Unchecked("units", problem.New("systemd is not running").WithRemedy("have this machine's init start `nodeagent run` at each boot"))}
+	}
+	for _, unit := range []string{"nodeagent-volumes.service", "nodeagent.service", "nodeagent-watch.service"} {
+		_, err := tool.Run(ctx, "systemctl", "is-enabled", unit)
+		if err != nil {
+			err = problem.New("it is not enabled, so a reboot would skip it").WithRemedy("run `nodeagent install`")
+		}
+		checks = append(checks, node.Checked(unit, err, "enabled"))
+	}
+	return checks
+}

@@ -1,0 +1,72 @@
+package state
+
+import "time"
+
+// Facts is node.json: what must survive a reboot, beyond State.
+type Facts struct {
+	InstanceID string `json:"instance_id"`
+	// Prepared means that hooks.prepare has succeeded.
+	Prepared bool `json:"prepared,omitempty"`
+	// Launched means that a run has succeeded, and no hook or verdict has become due since.
+	Launched bool `json:"launched,omitempty"`
+	// DNSRecord is the record that this launch has written.
+	DNSRecord string `json:"dns_record,omitempty"`
+	// InstanceStore is nil unless the node should have one.
+	InstanceStore *Volume `json:"instance_store,omitempty"`
+
+	// The rest repeats the config, which `status` may not be allowed to read.
+	HasCheck bool `json:"has_check,omitempty"`
+	// ReadOnly names the volumes that are meant to be.
+	ReadOnly []string `json:"read_only,omitempty"`
+}
+
+// forState returns the facts if they are of the state's instance, and otherwise what the state implies,
+// as after an upgrade from a release that kept none.
+func (f Facts) forState(st State) Facts {
+	if f.InstanceID == st.InstanceID && f.InstanceID != "" {
+		return f
+	}
+	return Facts{InstanceID: st.InstanceID, Launched: st.Continued || st.Runs["run"].Succeeded()}
+}
+
+// Live is live.json: what the agents of this boot tell each other.
+type Live struct {
+	Region string `json:"region,omitempty"`
+	// Watch is the latest `watch`, and Launchers are the runs that have not ended in order.
+	Watch     Process   `json:"watch,omitzero"`
+	Launchers []Process `json:"launchers,omitempty"`
+
+	// ReadySince is set while all that remains is for another instance to let go. NotReady says what else does.
+	ReadySince time.Time `json:"ready_since,omitzero"`
+	NotReady   string    `json:"not_ready,omitempty"`
+
+	// Leaving says why, from the start of a drain or a detach until the volumes are attached again.
+	Leaving string `json:"leaving,omitempty"`
+	// Departures counts those starts, so that a run notices one that has come and gone.
+	Departures int `json:"departures,omitempty"`
+
+	Check  Check  `json:"check,omitzero"`
+	Backup Backup `json:"backup,omitzero"`
+}
+
+// Check is what the health check has shown.
+type Check struct {
+	// At is the time of the latest result, which holds for Lasts.
+	At    time.Time     `json:"at"`
+	Lasts time.Duration `json:"lasts"`
+	// Passed means that it has passed at least once in this launch and boot.
+	Passed bool `json:"passed"`
+	// Failures counts those in a row, and Failing means that they are enough.
+	Failures int  `json:"failures"`
+	Failing  bool `json:"failing"`
+}
+
+// Backup is how the backups are going.
+type Backup struct {
+	// Every is zero without a schedule.
+	Every time.Duration `json:"every,omitempty"`
+	// Newest is when the newest complete set was made.
+	Newest time.Time `json:"newest,omitzero"`
+	// Error is why the latest attempt failed.
+	Error string `json:"error,omitempty"`
+}

@@ -1,0 +1,46 @@
+package state
+
+import (
+	"fmt"
+	"os"
+	"strings"
+)
+
+// Process names one process of this boot.
+type Process struct {
+	PID int `json:"pid"`
+	// Started tells it from a later process with the same id.
+	Started string `json:"started"`
+}
+
+// Self is this process.
+func Self() Process {
+	_, started := readProcess(os.Getpid())
+	return Process{os.Getpid(), started}
+}
+
+// Alive is false for the zero value.
+func (p Process) Alive() bool {
+	_, started := readProcess(p.PID)
+	return started != "" && started == p.Started
+}
+
+// Running reports whether a command has not ended. It compares names, since after a reboot the id may be
+// another program's.
+func (r Run) Running() bool {
+	theirs, _ := readProcess(r.PID)
+	ours, _ := readProcess(os.Getpid())
+	return r.Finished.IsZero() && r.PID != os.Getpid() && theirs != "" && theirs == ours
+}
+
+// readProcess returns nothing for a process that has ended, reaped or not.
+func readProcess(pid int) (name, started string) {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	// In proc_pid_stat(5) the name may hold anything. The state follows it, and the start time is 19 further on.
+	start, end := strings.IndexByte(string(stat), '('), strings.LastIndexByte(string(stat), ')')
+	fields := strings.Fields(string(stat[end+1:]))
+	if len(fields) < 20 || fields[0] == "Z" {
+		return "", ""
+	}
+	return string(stat[start+1 : end]), fields[19]
+}

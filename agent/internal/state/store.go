@@ -1,0 +1,140 @@
+package state
+
+import (
+	"os"
+	"path/filepath"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+// Store is the files in Dir, with their locks and what lasts for one boot in RunDir.
+type Store struct{ Dir, RunDir string }
+
+// System is where a node keeps its state.
+var System = Store{Dir: "/var/lib/nodeagent", RunDir: "/run/nodeagent"}
+
+func (s Store) state() File[State] { return Durable[State](s, "state") }
+func (s Store) facts() File[Facts] { return Durable[Facts](s, "node") }
+func (s Store) live() File[Live]   { return PerBoot[Live](s, "live") }
+
+// Read returns state.json, whichever instance wrote it.
+func (s Store) Read() (State, error) { return s.state().Read() }
+
+// Update changes state.json, whichever instance wrote it.
+func (s Store) Update(change func(*State)) error {
+	return s.state().Update(func(st *State) {
+		change(st)
+		st.Version = version
+	})
+}
+
+// Facts returns those of a state's instance. Without them work is repeated, which is safe.
+func (s Store) Facts(st State) Facts {
+	facts, _ := s.facts().Read()
+	return facts.forState(st)
+}
+
+// Live returns the zero value, which calls nothing healthy, if the file cannot be read.
+func (s Store) Live() Live {
+	live, _ := s.live().Read()
+	return live
+}
+
+// UpdateLive changes live.json.
+func (s Store) UpdateLive(change func(*Live)) error { return s.live().Update(change) }
+
+// A Revision changes whenever one of the three files does.
+type Revision [5]time.Time
+
+// Revision costs a few stat calls.
+func (s Store) Revision() (r Revision) {
+	for i, path := range []string{s.state().diskPath(), s.state().runPath(), s.facts().diskPath(), s.facts().runPath(), s.live().runPath()} {
+		if info, err := os.Stat(path); err == nil {
+			r[i] = info.ModTime()
+		}
+	}
+	return r
+}
+
+// RunPath names a file in RunDir.
+func (s Store) RunPath(name string) string { return filepath.Join(s.RunDir, name) }
+
+// Records is a Store as one instance sees it. An image baked from a node carries that node's files,
+// which count as none.
+type Records struct {
+	Store    Store
+	Instance string
+	Log      *zap.SugaredLogger
+}
+
+// State reads afresh. Without a state, hooks repeat and EC2 is asked again, which is safe.
+func (r Records) State() State {
+	st, _ := r.Store.Read()
+	return st.For(r.Instance)
+}
+
+// Facts reads afresh.
+func (r Records) Facts() Facts { return r.Store.Facts(r.State()) }
+
+// Live reads afresh.
+func (r Records) Live() Live { return r.Store.Live() }
+
+// Remember changes the state. A failure is only a warning, since it can only make work repeat.
+func (r Records) Remember(change func(*State)) { r.warn(r.Store.state().Update(r.own(change))) }
+
+// Commit changes the state on disk, or not at all.
+func (r Records) Commit(change func(*State)) error {
+	return r.Store.state().UpdateOnDisk(r.own(change))
+}
+
+func (r Records) own(change func(*State)) func(*State) {
+	return func(st *State) {
+		*st = st.For(r.Instance)
+		change(st)
+	}
+}
+
+// RememberFacts is Remember for Facts.
+func (r Records) RememberFacts(change func(*Facts)) {
+	r.warn(r.Store.facts().Update(func(f *Facts) {
+		*f = f.forState(r.State())
+		change(f)
+	}))
+}
+
+// Announce changes what the other agents of this boot see.
+func (r Records) Announce(change func(*Live)) {
+	if err := r.Store.UpdateLive(change); err != nil {
+		r.Log.Warnf("the node's state may be out of date: %v", err)
+	}
+}
+
+func (r Records) warn(err error) {
+	if err != nil {
+		r.Log.Warnf("work may be repeated after a reboot: %v", err)
+	}
+}
+
+// ForgetLaunch makes the next launch earn its CONTINUE, and take its name, afresh.
+func (r Records) ForgetLaunch() {
+	r.Remember(func(st *State) { st.Healthy, st.Continued = false, false })
+	r.RememberFacts(func(f *Facts) { f.Launched, f.DNSRecord = false, "" })
+	r.Announce(func(l *Live) { l.Check = Check{} })
+}
+
+// StartLeaving records a departure. undo is for one that did not happen after all.
+func (r Records) StartLeaving(reason string) (undo func()) {
+	var earlier string
+	r.Announce(func(l *Live) {
+		earlier, l.Leaving = l.Leaving, reason
+		l.Departures++
+	})
+	return func() {
+		r.Announce(func(l *Live) {
+			if l.Leaving == reason {
+				l.Leaving = earlier
+			}
+		})
+	}
+}
