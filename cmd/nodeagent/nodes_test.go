@@ -2,13 +2,18 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
 
 	"nodeagent/cmd/ec2sim/sim"
 )
@@ -81,16 +86,29 @@ func TestNodes(t *testing.T) {
 		"colour on a terminal": func(c *scriptedCluster) {
 			c.report(c.first[1], "unhealthy")
 			c.report(c.first[2], "")
-			onTerminal := func(variable string) string {
-				return c.Sh(fmt.Sprintf("%s %s script -qc 'nodeagent nodes --cluster db 2>/dev/null' /dev/null", variable, strings.Join(operator, " ")))
-			}
-			coloured, uncoloured := onTerminal("TERM=xterm"), onTerminal("NO_COLOR=1")
+			coloured, uncoloured := c.nodesOnTerminal("TERM=xterm"), c.nodesOnTerminal("NO_COLOR=1")
 			c.contains(coloured, "\x1b[32mhealthy", "\x1b[31munhealthy")
 			if diff := cmp.Diff(uncoloured, regexp.MustCompile("\x1b.*?m").ReplaceAllString(coloured, "")); diff != "" {
 				c.Fatalf("colour moves the columns:\n%s", diff)
 			}
 		},
 	})
+}
+
+func (c *scriptedCluster) nodesOnTerminal(variable string) string {
+	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	c.Check(err)
+	defer screen.Close()
+	c.Check(unix.IoctlSetPointerInt(int(screen.Fd()), unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetInt(int(screen.Fd()), unix.TIOCGPTN)
+	c.Check(err)
+	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_WRONLY|unix.O_NOCTTY, 0)
+	c.Check(err)
+	p, err := c.Start(sim.Command{Args: slices.Concat(operator, []string{variable, "nodeagent", "nodes", "--cluster=db"}), Stdout: terminal})
+	c.Check(errors.Join(err, terminal.Close()))
+	c.Exits(1, p)
+	text, _ := io.ReadAll(screen) // a terminal ends with an error
+	return string(text)
 }
 
 func TestNodesAndRollRead200GroupsInAFewCalls(t *testing.T) {

@@ -58,7 +58,7 @@ func TestRollGate(t *testing.T) {
 			c.wantNoChanges()
 			c.report(c.first[1], "healthy")
 			c.ends(p, 0)
-			c.wantDrained(c.first[2], c.first[0], c.first[1])
+			c.wantDrained(c.first[2], c.first[1], c.first[0])
 		},
 		"an unhealthy node that is up to date": func(c *scriptedCluster) {
 			c.report(c.first[1], "unhealthy")

@@ -289,6 +289,28 @@ func TestSurgeKeepsTheHolderOfTheVolumes(t *testing.T) {
 			c.ends(c.run(surgeAll), 0, "replaced")
 			c.atRest()
 		},
+		"a lost reply and stale reads make the termination look refused": func(c *scriptedCluster) {
+			p := c.waitingSurge(surgeAll)
+			c.cloud.With(func() { c.paused, c.cloud.Faults[terminateCall] = true, []sim.Fault{{Lost: true}} })
+			newcomer := c.newcomer(0)
+			c.before(terminateCall, func() { c.cloud.Freeze(c.groups[0], 4) })
+			c.becomeReady()
+			c.says(p, "backing out")
+			c.says(p, "to be InService")
+			giveVolume(c, newcomer)(p, 0)
+		},
+		"Ctrl-C while reads do not show the raise": func(c *scriptedCluster) {
+			started := make(chan *sim.Process, 1)
+			c.before("SetDesiredCapacity", func() {
+				c.cloud.Freeze(c.groups[0], 2)
+				_ = (<-started).Signal(syscall.SIGINT)
+			})
+			p := c.run(surgeAll)
+			started <- p
+			c.cloud.With(func() { c.launching = "starting" })
+			c.ends(p, 1, "backed out")
+			c.wantUntouched()
+		},
 		"the old instance dies, and the image is broken": func(c *scriptedCluster) {
 			p := c.waitingSurge(surgeAll)
 			c.cloud.Terminate(c.first[0])

@@ -157,9 +157,18 @@ func (c *Cloud) describeGroups(r request) (any, *Fault) {
 	}
 	found, result.NextToken = paginate(c, r, found)
 	for _, g := range found {
-		result.Groups = append(result.Groups, c.groupXML(g))
+		described := c.groupXML(g)
+		if len(g.staleReads) > 0 {
+			described, g.staleReads = g.staleReads[0], g.staleReads[1:]
+		}
+		result.Groups = append(result.Groups, described)
 	}
 	return result, nil
+}
+
+// Freeze makes the next reads of a group show it as it is now.
+func (c *Cloud) Freeze(g *Group, reads int) {
+	c.With(func() { g.staleReads = slices.Repeat([]groupXML{c.groupXML(g)}, reads) })
 }
 
 // passesGroupFilters knows only tag:KEY, and fails any other filter.

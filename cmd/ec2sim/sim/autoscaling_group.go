@@ -38,6 +38,8 @@ type Group struct {
 	SparesLaunching bool
 
 	activities []activityXML
+	// staleReads are what the next descriptions of the group give.
+	staleReads []groupXML
 }
 
 // AddGroup fills in what g leaves out. It launches nothing.
