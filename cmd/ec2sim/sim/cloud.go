@@ -149,7 +149,8 @@ type Instance struct {
 	// Host is nil for an instance that only holds volumes.
 	Host Host
 
-	ended sync.Once
+	ending bool
+	ended  sync.Once
 }
 
 // newInstance needs the lock held.
@@ -163,7 +164,9 @@ func (c *Cloud) newInstance() *Instance {
 func (c *Cloud) Terminate(instance *Instance) {
 	instance.ended.Do(func() {
 		var host Host
-		c.With(func() { host, instance.Host, instance.State = instance.Host, nil, "Terminating:Proceed" })
+		c.With(func() {
+			host, instance.Host, instance.State, instance.ending = instance.Host, nil, "Terminating:Proceed", true
+		})
 		if host != nil {
 			host.Destroy()
 		}
@@ -177,6 +180,12 @@ func (c *Cloud) Terminate(instance *Instance) {
 			c.replace(instance)
 		})
 	})
+}
+
+// Ended reports whether an instance has lost its power.
+func (c *Cloud) Ended(instance *Instance) (ended bool) {
+	c.With(func() { ended = instance.ending })
+	return ended
 }
 
 func (c *Cloud) instance(id string) *Instance {

@@ -37,6 +37,14 @@ func (r request) secret() (s secretRequest) {
 	return s
 }
 
+// lookUp finds a secret that is stored under the ARN that was asked for, or under its name.
+func lookUp(secrets map[string]string, asked, name string) (value string, found bool) {
+	if value, found = secrets[asked]; !found {
+		value, found = secrets[name]
+	}
+	return value, found
+}
+
 func (c *Cloud) namedParameter(r request) []resource {
 	name := r.secret().Name
 	if !strings.HasPrefix(name, "arn:") {
@@ -48,7 +56,7 @@ func (c *Cloud) namedParameter(r request) []resource {
 // getParameter treats every parameter as a SecureString.
 func (c *Cloud) getParameter(r request) (any, *Fault) {
 	asked := r.secret()
-	value, found := c.Parameters[strings.TrimPrefix(asked.Name, arn("ssm", "parameter"))]
+	value, found := lookUp(c.Parameters, asked.Name, strings.TrimPrefix(asked.Name, arn("ssm", "parameter")))
 	if !found {
 		return nil, &Fault{Code: "ParameterNotFound"}
 	}
@@ -78,7 +86,7 @@ func (c *Cloud) namedSecret(r request) []resource {
 }
 
 func (c *Cloud) getSecretValue(r request) (any, *Fault) {
-	switch value, found := c.Secrets[r.secretName()]; {
+	switch value, found := lookUp(c.Secrets, r.secret().SecretID, r.secretName()); {
 	case !found:
 		return nil, fault("ResourceNotFoundException", "Secrets Manager can't find the specified secret.")
 	case utf8.ValidString(value):

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"net/http"
@@ -40,7 +41,8 @@ type Machine struct {
 	// mu keeps the machine up while something is done inside it.
 	mu     sync.Mutex
 	inside *namespaces
-	server *http.Server
+	// listeners are the servers on its loopback.
+	listeners []io.Closer
 	// loopControl is opened outside, since the machine's /dev has none.
 	loopControl *os.File
 	disks       []*disk
@@ -79,10 +81,17 @@ func (c *Cloud) Boot(instance *Instance, options MachineOptions) (*Machine, erro
 		m.powerOff()
 		return nil, err
 	}
+	var ended bool
 	c.With(func() {
-		instance.Host = m
-		m.Root.record(attachment{holder: instance, device: rootDevice, state: "attached"})
+		if ended = instance.ending; !ended {
+			instance.Host = m
+			m.Root.record(attachment{holder: instance, device: rootDevice, state: "attached"})
+		}
 	})
+	if ended {
+		m.powerOff()
+		return nil, errPoweredOff
+	}
 	return m, nil
 }
 
@@ -104,8 +113,9 @@ func (m *Machine) powerOn(fresh bool) (err error) {
 		if err != nil {
 			return err
 		}
-		m.server = &http.Server{Handler: m.cloud.Handler(m.Instance), ReadHeaderTimeout: time.Minute}
-		go m.server.Serve(listener) //nolint:errcheck // it returns when the machine powers off
+		server := &http.Server{Handler: m.cloud.Handler(m.Instance), ReadHeaderTimeout: time.Minute}
+		m.listeners = append(m.listeners, server)
+		go server.Serve(listener) //nolint:errcheck // it returns when the machine powers off
 		return nil
 	})
 }
@@ -115,13 +125,13 @@ func (m *Machine) powerOff() []*disk {
 	if m.inside == nil {
 		return nil
 	}
-	if m.server != nil {
-		m.server.Close()
+	for _, listener := range m.listeners {
+		listener.Close()
 	}
 	m.inside.close()
 	m.loopControl.Close()
 	disks := m.disks
-	m.inside, m.disks = nil, nil
+	m.inside, m.disks, m.listeners = nil, nil, nil
 	for _, d := range disks {
 		d.awaitUnmount()
 		d.close()

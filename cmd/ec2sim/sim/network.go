@@ -4,11 +4,18 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 
 	"golang.org/x/sys/unix"
 )
+
+// SwitchIP is the address of the machine that the others connect to.
+const SwitchIP = "10.255.255.254"
+
+// Network holds the addresses of connected machines.
+var Network = netip.MustParsePrefix("10.0.0.0/8")
 
 func raiseLoopback() error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
@@ -24,9 +31,9 @@ func raiseLoopback() error {
 	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
 }
 
-// BecomeSwitch makes the machine the hub of a private 10.0.0.0/16, which leads nowhere else.
+// BecomeSwitch makes the machine the hub of a private Network, which leads nowhere else.
 func (m *Machine) BecomeSwitch() error {
-	_, err := m.Shell("ip link add switch up address 02:00:00:00:00:01 type bridge; ip address add 10.0.255.254/16 dev switch")
+	_, err := m.Shell("ip link add switch up address 02:00:00:00:00:01 type bridge; ip address add " + SwitchIP + "/8 dev switch")
 	return err
 }
 
@@ -43,7 +50,7 @@ func (m *Machine) Connect(hub *Machine) error {
 	// A replacement gets the same MAC address, as it does with a fixed network interface.
 	port, ip := "port"+m.ID[len(m.ID)-8:], net.ParseIP(m.IP).To4()
 	link := exec.CommandContext(context.Background(), "bash", "-ec", fmt.Sprintf(
-		"ip link add eth0 up address %s type veth peer name %s netns /proc/self/fd/3; ip address add %s/16 dev eth0",
+		"ip link add eth0 up address %s type veth peer name %s netns /proc/self/fd/3; ip address add %s/8 dev eth0",
 		net.HardwareAddr(append([]byte{2, 0}, ip...)), port, ip))
 	link.ExtraFiles = []*os.File{network}
 	if err := m.Do(func() error {
