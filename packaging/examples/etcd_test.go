@@ -3,156 +3,86 @@
 package examples
 
 import (
-	"bytes"
-	"context"
-	"encoding/json"
-	"fmt"
-	"maps"
-	"net/http"
-	"slices"
+	"regexp"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
-	"time"
+
+	"nodeagent/cmd/ec2sim/cluster"
+	"nodeagent/cmd/ec2sim/simtest"
 )
 
-func TestEtcdSurvivesARollAndAKill(t *testing.T) {
-	t.Parallel()
-	c := startCluster(t, "etcd")
-	const listMembers = "etcdctl --endpoints=10.0.1.10:2379 member list"
-	members := c.sh(listMembers)
-	if strings.Count(members, "started") != 3 {
-		t.Fatalf("the members are:\n%s", members)
-	}
-	w := startWatching(c)
-	defer w.stop()
+const etcdctl = "etcdctl --endpoints=etcd-00.etcd.internal:2379 "
 
-	if code, replaced := c.rollAll(patience); code != 0 || replaced != 3 || !c.whole() {
-		t.Fatalf("the roll exited with %d, having replaced %d nodes", code, replaced)
+func startEtcd(t *testing.T) (*simtest.Cluster, *witness) {
+	t.Parallel()
+	c := simtest.StartCluster(t, cluster.Options{Config: "etcd/config.yaml"})
+	return c, startWitness(t, c)
+}
+
+func TestEtcdSurvivesASurgeAndAKill(t *testing.T) {
+	c, w := startEtcd(t)
+	members := c.Sh(etcdctl + "member list")
+
+	replacing(c, 0, "sim image --broken; ! nodeagent roll --cluster etcd --surge")
+	if booted, detached, down := len(c.Nodes()), c.Cloud.Count("DetachVolume"), w.mostDown.Load(); booted != 4 || detached != 0 || down != 0 {
+		t.Fatalf("with a broken image, %d instances have booted, %d have detached and %d were down; want 4, 0 and 0", booted, detached, down)
 	}
-	if detached := c.cloud.Count("DetachVolume"); detached != 3 {
+
+	t.Log(replacing(c, 3, "sim image; nodeagent roll --cluster etcd --surge"))
+	if detached := c.Cloud.Count("DetachVolume"); detached != 3 {
 		t.Errorf("%d nodes drained and detached, want 3", detached)
 	}
 
-	leader := c.sh(`etcdctl --endpoints=10.0.1.10:2379 endpoint status --cluster | awk -F ', ' '$5 == "true" {print $1}'`)
-	for _, instance := range c.serving() {
-		if strings.Contains(leader, instance.IP) {
-			c.cloud.Terminate(instance)
-		}
+	leader := c.Sh(etcdctl + `endpoint status --cluster | awk -F ', ' '$5 == "true" {print $1}' | grep -o 'etcd-0.'`)
+	replacing(c, 1, "sim kill "+leader)
+	w.checkWrites()
+	if w.mostDown.Load() == 0 {
+		t.Error("the witness saw no member go down")
 	}
-	if c.whole() {
-		t.Fatalf("the leader, %q, was not killed", leader)
+	if now := c.Sh(etcdctl + "member list"); now != members {
+		t.Errorf("the members were:\n%s\nand are now:\n%s", members, now)
 	}
-	c.until("the killed leader's replacement", c.whole)
-	w.awaitWrites()
-	w.checkWrites(slices.Collect(maps.Values(addresses)))
-	if now := c.sh(listMembers); now != members {
-		t.Errorf("the members were:\n%sand are now:\n%s", members, now)
-	}
-
-	c.mu.Lock()
-	c.hooks = append(c.hooks, "wait_for_healthy_cluster() { return 1; }\n"...)
-	c.mu.Unlock()
-	if code, replaced := c.rollAll(12 * time.Second); code != 4 || replaced != 1 {
-		t.Errorf("with a failing health hook, the roll exited with %d, having taken %d nodes", code, replaced)
-	}
-	w.awaitWrites()
-	w.checkWrites([]string{addresses["01"], addresses["02"]})
-
-	if most := w.mostDown.Load(); most != 1 {
-		t.Errorf("at most %d nodes were down at once, want 1", most)
-	}
-	t.Logf("%d writes were acknowledged, and none lost", len(w.acknowledged()))
 }
 
-// A witness writes to the cluster all the time, and counts the nodes that take no connection.
-type witness struct {
-	*cluster
-	stop     func()
-	mostDown atomic.Int32
-
-	keysLock sync.Mutex
-	keys     []string
-}
-
-func startWatching(c *cluster) *witness {
-	ctx, cancel := context.WithCancel(c.t.Context())
-	var loops sync.WaitGroup
-	w := &witness{cluster: c, stop: func() { cancel(); loops.Wait() }}
-	client := &http.Client{Timeout: time.Second, Transport: &http.Transport{DialContext: c.workstation.Dial}}
-	for _, address := range addresses {
-		loops.Go(func() {
-			for n := 0; ctx.Err() == nil; n++ {
-				w.write(client, address, fmt.Sprintf("key-%s-%d", address, n))
-				time.Sleep(20 * time.Millisecond)
-			}
-		})
-	}
-	loops.Go(func() {
-		for ctx.Err() == nil {
-			w.mostDown.Store(max(w.mostDown.Load(), w.countDown()))
-			time.Sleep(20 * time.Millisecond)
-		}
+func TestEtcdRollWaitsForAStoppedMember(t *testing.T) {
+	c, w := startEtcd(t)
+	c.On("01").Sh("systemctl stop etcd")
+	c.Until("nodes to name the stopped member", func() bool {
+		nodes := c.Spawn("nodeagent", "nodes", "--cluster", "etcd")
+		return c.Wait(nodes) == 1 && regexp.MustCompile(`etcd-01 .* unhealthy`).MatchString(nodes.Stdout())
 	})
+
+	roll := c.Spawn("nodeagent", "roll", "--cluster", "etcd", "--all", "etcd-02")
+	c.Until("roll to wait for it", func() bool { return strings.Contains(roll.Stderr(), "waiting for etcd-01") })
 	w.awaitWrites()
-	return w
-}
-
-func (w *witness) write(client *http.Client, address, key string) {
-	body := must(json.Marshal(struct {
-		Key []byte `json:"key"`
-	}{[]byte(key)}))
-	response, err := client.Post("http://"+address+":2379/v3/kv/put", "application/json", bytes.NewReader(body))
-	if err != nil {
-		return
+	if terminations := c.Cloud.Count("TerminateInstanceInAutoScalingGroup"); terminations != 0 {
+		t.Fatalf("roll took a second node down:\n%s", roll.Stderr())
 	}
-	defer response.Body.Close()
-	var reply struct{ Header struct{ Revision string } }
-	if json.NewDecoder(response.Body).Decode(&reply) == nil && reply.Header.Revision != "" {
-		w.keysLock.Lock()
-		defer w.keysLock.Unlock()
-		w.keys = append(w.keys, key)
+	c.On("01").Sh("systemctl start etcd")
+	c.Exits(0, roll)
+	c.UntilWhole()
+	if terminations := c.Cloud.Count("TerminateInstanceInAutoScalingGroup"); terminations != 1 {
+		t.Errorf("%d terminations, want 1:\n%s", terminations, roll.Stderr())
 	}
+	w.checkWrites()
 }
 
-func (w *witness) countDown() int32 {
-	ctx, cancel := context.WithTimeout(context.Background(), 500*time.Millisecond)
-	defer cancel()
-	var down atomic.Int32
-	var probes sync.WaitGroup
-	for _, address := range addresses {
-		probes.Go(func() {
-			if conn, err := w.workstation.Dial(ctx, "tcp", address+":2379"); err != nil {
-				down.Add(1)
-			} else {
-				conn.Close()
-			}
-		})
+// These are the steps in the example's README.
+func TestEtcdGainsAMemberAndReplacesALostOne(t *testing.T) {
+	c, w := startEtcd(t)
+	// etcd refuses a change of members until it has been connected to all of them for 5 seconds.
+	change := func(command string) { c.Sh("until " + etcdctl + "member " + command + "; do sleep 1; done") }
+	change("add 03 --peer-urls=http://etcd-03.etcd.internal:2380")
+	c.Edit("config.yaml", "PEERS: 00 01 02", "PEERS: 00 01 02 03")
+	c.Sh("sim add 03; sim wait")
+
+	c.On("03").Sh("systemctl stop etcd; rm -r /var/lib/etcd/data")
+	change("remove " + c.Sh(etcdctl+"member list | grep etcd-03 | cut -d, -f1"))
+	change("add 03 --peer-urls=http://etcd-03.etcd.internal:2380")
+	replacing(c, 1, "nodeagent roll --cluster etcd --all etcd-03")
+
+	if members := c.Sh(etcdctl + "member list"); strings.Count(members, ", started") != 4 {
+		t.Errorf("the members are:\n%s", members)
 	}
-	probes.Wait()
-	return down.Load()
-}
-
-func (w *witness) acknowledged() []string {
-	w.keysLock.Lock()
-	defer w.keysLock.Unlock()
-	return slices.Clone(w.keys)
-}
-
-func (w *witness) awaitWrites() {
-	before := len(w.acknowledged())
-	w.until("the cluster to take writes", func() bool { return len(w.acknowledged()) > before+20 })
-}
-
-func (w *witness) checkWrites(addresses []string) {
-	keys := w.acknowledged()
-	for _, address := range addresses {
-		stored := strings.Fields(w.sh("etcdctl --endpoints=" + address + ":2379 get --prefix --keys-only key-"))
-		for _, key := range keys {
-			if _, found := slices.BinarySearch(stored, key); !found {
-				w.t.Fatalf("%s has lost %s", address, key)
-			}
-		}
-	}
+	w.checkWrites()
 }

@@ -3,26 +3,22 @@
 package examples
 
 import (
-	"slices"
-	"strings"
 	"testing"
+
+	"nodeagent/cmd/ec2sim/cluster"
+	"nodeagent/cmd/ec2sim/simtest"
 )
 
 // With every node killed at once, only the volumes can bring the data back.
 func TestZooKeeperComesBackFromItsVolumes(t *testing.T) {
-	t.Parallel()
-	c := startCluster(t, "zookeeper")
+	c := simtest.StartCluster(t, cluster.Options{Config: "zookeeper/config.yaml"})
 	const client = "/usr/share/zookeeper/bin/zkCli.sh -server "
-	c.sh(client + "10.0.1.10 create /kept written-before")
+	c.Sh(client + "zookeeper-00.zookeeper.internal create /kept written-before")
 
-	if code, replaced := c.rollAll(patience); code != 0 || replaced != 3 || c.cloud.Count("DetachVolume") != 3 {
-		t.Fatalf("the roll exited with %d, having replaced %d nodes and drained %d", code, replaced, c.cloud.Count("DetachVolume"))
+	replacing(c, 3, "nodeagent roll --cluster zookeeper --all")
+	if drained := c.Cloud.Count("DetachVolume"); drained != 3 {
+		t.Errorf("%d nodes drained and detached, want 3", drained)
 	}
-	for _, instance := range c.serving() {
-		c.cloud.Terminate(instance)
-	}
-	c.until("three replacements", c.whole)
-	if got := c.sh(client + "10.0.3.10 get /kept"); !slices.Contains(strings.Fields(got), "written-before") {
-		t.Errorf("the client printed:\n%s", got)
-	}
+	replacing(c, 3, "sim kill 00; sim kill 01; sim kill 02")
+	requireAll(c, "zookeeper-02", c.Sh(client+"zookeeper-02.zookeeper.internal get /kept"), []string{"written-before"})
 }

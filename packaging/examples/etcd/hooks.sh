@@ -1,29 +1,39 @@
 # shellcheck shell=bash
-# Hooks for an etcd member on Debian. PEERS lists every member, as "00=10.0.1.10 01=10.0.2.10 ...".
+# Hooks for an etcd member on Debian. PEERS has every member's node id, as "00 01 02", and the name of
+# member 00 is etcd-00.$DOMAIN.
 
-install_etcd() {
-  # Masked, or the package would start a cluster of one on this node's volume.
-  systemctl mask etcd
-  apt-get update
-  DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y etcd-server etcd-client
+url() { echo "http://etcd-$1.$DOMAIN:$2"; }
+
+# A member is "unstarted" from `etcdctl member add` until it first joins. One that has lost its data
+# is not, and etcd then refuses to let it back in, since it has forgotten its votes.
+was_added() {
+  local peer
+  for peer in $PEERS; do
+    [[ $peer != "$1" ]] || continue
+    if [[ $(etcdctl --command-timeout=1s --endpoints="$(url "$peer" 2379)" member list 2>/dev/null) == *"unstarted, , $(url "$1" 2380),"* ]]; then
+      return 0
+    fi
+  done
+  return 1
 }
 
 configure_cluster_node() {
-  local node_id=$1 node_ip=$2 peer members=()
-  command -v etcd >/dev/null || install_etcd
-  # The user etcd exists now, perhaps with other ids than on the last image. This gives it the volume.
-  nodeagent attach
+  local node_id=$1 node_ip=$2 peer members=() state=new
+  for peer in $PEERS; do members+=("$peer=$(url "$peer" 2380)"); done
+  if [[ ! -d $MOUNT_PATH/data/member ]] && was_added "$node_id"; then state=existing; fi
 
-  for peer in $PEERS; do members+=("${peer%%=*}=http://${peer#*=}:2380"); done
   # etcd reads the INITIAL settings only with an empty data directory. A returning member keeps its id.
   cat >/etc/default/etcd <<END
 ETCD_NAME=$node_id
 ETCD_DATA_DIR=$MOUNT_PATH/data
 ETCD_LISTEN_PEER_URLS=http://$node_ip:2380
 ETCD_LISTEN_CLIENT_URLS=http://$node_ip:2379,http://127.0.0.1:2379
-ETCD_ADVERTISE_CLIENT_URLS=http://$node_ip:2379
-ETCD_INITIAL_ADVERTISE_PEER_URLS=http://$node_ip:2380
+ETCD_ADVERTISE_CLIENT_URLS=$(url "$node_id" 2379)
+ETCD_INITIAL_ADVERTISE_PEER_URLS=$(url "$node_id" 2380)
 ETCD_INITIAL_CLUSTER=$(IFS=, && echo "${members[*]}")
+ETCD_INITIAL_CLUSTER_STATE=$state
+# The others take a moment to find a member's new address. Until then it must not unseat their leader.
+ETCD_PRE_VOTE=true
 END
 
   mkdir -p /etc/systemd/system/etcd.service.d
@@ -44,7 +54,7 @@ END
 # This is a linearizable read through this member, so it passes only once the member has a quorum
 # and has caught up. It does not ask for every member: one broken node must not keep another out.
 wait_for_healthy_cluster() {
-  until ETCDCTL_API=3 etcdctl --command-timeout=2s endpoint health; do sleep 1; done
+  until etcdctl --command-timeout=2s endpoint health; do sleep 1; done
 }
 
 # A leader hands over before it stops.

@@ -1,23 +1,18 @@
 # shellcheck shell=bash
 # Hooks for a ZooKeeper server on Debian, with one volume that is owned by zookeeper:zookeeper.
-# PEERS lists every server, as "00=10.0.1.10 01=10.0.2.10 ...".
+# PEERS has every server's node id, as "00 01 02", and the name of server 00 is zookeeper-00.$DOMAIN.
 
 # ZooKeeper counts from 1, and 10# keeps bash from reading "08" as octal.
 server_id() { echo $((10#$1 + 1)); }
 
 configure_cluster_node() {
   local node_id=$1 peer
-  if [[ ! -x /usr/share/zookeeper/bin/zkServer.sh ]]; then
-    apt-get update
-    DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y zookeeper
-  fi
-  # The user zookeeper exists now. This gives it the volume.
-  nodeagent attach
-
   server_id "$node_id" >"$MOUNT_PATH/myid"
   {
     printf '%s\n' "dataDir=$MOUNT_PATH" clientPort=2181 tickTime=2000 initLimit=10 syncLimit=5 admin.enableServer=false
-    for peer in $PEERS; do echo "server.$(server_id "${peer%%=*}")=${peer#*=}:2888:3888"; done
+    # Its own name may still give the last instance's address, which it could not listen on.
+    echo quorumListenOnAllIPs=true
+    for peer in $PEERS; do echo "server.$(server_id "$peer")=zookeeper-$peer.$DOMAIN:2888:3888"; done
   } >/etc/zookeeper/conf/zoo.cfg
 
   cat >/etc/systemd/system/zookeeper.service <<END
@@ -26,6 +21,8 @@ Requires=nodeagent-volumes.service
 After=nodeagent-volumes.service
 [Service]
 User=zookeeper
+# Java would keep a peer's old address for 30 s.
+Environment=SERVER_JVMFLAGS=-Dsun.net.inetaddr.ttl=1
 ExecStart=/usr/share/zookeeper/bin/zkServer.sh start-foreground
 Restart=on-failure
 [Install]
