@@ -80,11 +80,14 @@ func (r roller) awaitTurn(ctx context.Context, nodes []Node) (i int, g asg.Group
 	return i, g, err
 }
 
-// previewGate says, in a dry run, for whom the first termination would wait.
-func (r roller) previewGate(ctx context.Context, nodes []Node, peers []asg.Group) {
+// preview says, in a dry run, how a roll would go, and for whom the first termination would wait.
+func (r roller) preview(ctx context.Context, nodes []Node, peers []asg.Group) {
 	first := slices.IndexFunc(nodes, Node.due)
 	if first < 0 {
 		return
+	}
+	if r.Surge {
+		r.wait.Log.Info("every node to replace can surge: its old instance would serve until a second one is ready")
 	}
 	if closed := gate(peers, nodes[first].Group); closed != nil {
 		r.wait.Log.Warnf("a roll would start by %v", closed)

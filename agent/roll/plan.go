@@ -53,7 +53,7 @@ func (r roller) judgeWhole(ctx context.Context, groups []asg.Group) (unfinished 
 		if err != nil {
 			return nil, err
 		}
-		resuming = r.assess(resumed, versions).due()
+		resuming = r.assess(resumed, versions).due() && !launchingOutdated(resumed, versions)
 	}
 	var waiting error
 	for _, g := range groups {

@@ -29,6 +29,14 @@ func (r roller) resumedAmong(groups []asg.Group) (asg.Group, bool) {
 	return asg.Group{}, false
 }
 
+// launchingOutdated reports whether the template has changed since an earlier surge launched its instance.
+func launchingOutdated(g asg.Group, versions asg.Versions) bool {
+	return slices.ContainsFunc(g.Members, func(m asg.Member) bool {
+		wanted, _ := versions.Wanted(g, m)
+		return m.Launching() && m.LaunchedFrom != wanted
+	})
+}
+
 // tidyUp ends an earlier surge that there is no use in resuming.
 func (r roller) tidyUp(ctx context.Context, g asg.Group) error {
 	r = r.about(g)

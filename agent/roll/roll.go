@@ -76,7 +76,7 @@ func Roll(ctx context.Context, options Options, log *zap.SugaredLogger) ([]Node,
 		return nil, r.backOutOfResumed(ctx, groups, err)
 	}
 	if r.DryRun {
-		r.previewGate(ctx, nodes, peers)
+		r.preview(ctx, nodes, peers)
 		return nodes, nil
 	}
 	if err := r.replaceAll(ctx, nodes, groups); err != nil {

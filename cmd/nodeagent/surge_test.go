@@ -107,6 +107,16 @@ func TestSurge(t *testing.T) {
 			c.ends(c.run(surgeAll+" db-0"), 0)
 			c.wantDrained(c.first[0])
 		},
+		"the template is corrected after a kill": func(c *scriptedCluster) {
+			p := c.waitingSurge(surgeAll)
+			c.Check(p.Kill())
+			c.Wait(p)
+			c.cloud.With(func() { c.groups[0].LatestVersion, c.launching = 3, "ready" })
+			c.ends(c.run(surgeAll+" db-0"), 0)
+			if version := c.atRest()[0].TemplateVersion(); version != 3 {
+				c.Fatalf("the node has version %d, want 3", version)
+			}
+		},
 		"two groups were left half way": func(c *scriptedCluster) {
 			for _, n := range []int{1, 2} {
 				c.cloud.With(func() { c.first[n].Protected = true })
