@@ -7,11 +7,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
+	"nodeagent/internal/problem"
 	"nodeagent/volumes/awserr"
 	"nodeagent/volumes/internal/ebs"
+	"nodeagent/volumes/internal/setup"
 	"nodeagent/volumes/poll"
 )
 
@@ -23,6 +24,14 @@ const (
 	usualAttach = 4 * time.Second
 	// slowAttach is when an attach stops being worth a close watch.
 	slowAttach = time.Minute
+	// handoverPace is the pause between calls while the holder is seen detaching, which most do within
+	// 4 s. It takes at most a quarter of the account's rate, and for no longer than usualDetach.
+	handoverPace = 200 * time.Millisecond
+	usualDetach  = 10 * time.Second
+	// readyPatience is how long a ready node polls as if its wait had just begun.
+	readyPatience = 10 * time.Minute
+	// staleReads is how long EC2 may go on hiding an attachment that it has accepted.
+	staleReads = 10 * time.Second
 	// attachTries is how often an accepted attach may fall back before it counts as failed.
 	attachTries = 3
 	// longestBackoff caps the pause while the account is throttled.
@@ -34,9 +43,12 @@ const (
 // An acquisition gets a set of volumes attached, watching sysfs closely and asking EC2 sparingly.
 type acquisition struct {
 	*Manager
-	all      claims
-	started  time.Time
-	nextCall time.Time
+	all     claims
+	points  map[string]string
+	started time.Time
+	// detachSeen is when a holder was first seen letting go.
+	detachSeen time.Time
+	nextCall   time.Time
 	// trouble is the passing error, if any, from the latest round of calls.
 	trouble   error
 	throttled int
@@ -47,8 +59,8 @@ type acquisition struct {
 }
 
 // acquire hands over each claim as its disk arrives, but none before all are resolved.
-func (m *Manager) acquire(ctx context.Context, all claims, arrived func(claim)) error {
-	a := acquisition{Manager: m, all: all, started: time.Now(), resolved: len(all.absent()) == 0}
+func (m *Manager) acquire(ctx context.Context, all claims, points map[string]string, arrived func(claim)) error {
+	a := acquisition{Manager: m, all: all, points: points, started: time.Now(), resolved: len(all.absent()) == 0}
 	if err := all.distinct(); err != nil {
 		return err
 	}
@@ -61,10 +73,14 @@ func (m *Manager) acquire(ctx context.Context, all claims, arrived func(claim)) 
 			}
 		}
 		for _, c := range all {
-			if a.resolved && c.disk != "" && !handed[c] {
-				handed[c] = true
-				arrived(*c)
+			if !a.resolved || c.disk == "" || handed[c] {
+				continue
 			}
+			if err := a.admit(ctx, c, len(handed) == 0); err != nil {
+				return err
+			}
+			handed[c] = true
+			arrived(*c)
 		}
 		if len(handed) == len(all) {
 			return nil
@@ -72,9 +88,23 @@ func (m *Manager) acquire(ctx context.Context, all claims, arrived func(claim)) 
 		return poll.Pending("%s", a.awaited())
 	})
 	if errors.Is(err, poll.ErrTimeout) && slices.ContainsFunc(all.absent(), func(c *claim) bool { return c.accepted > 0 }) {
-		return fmt.Errorf("%w; when an attach never ends, %s", err, kmsHint)
+		return problem.New("%w", err).WithRemedy("when an attach never ends, %s", kmsHint)
 	}
 	return err
+}
+
+// admit is the last look at a disk that has arrived. The first one settles which volumes the node runs on.
+func (a *acquisition) admit(ctx context.Context, c *claim, first bool) error {
+	if first {
+		a.all.pin()
+		if err := a.confirmUnmixed(ctx, a.all); err != nil {
+			return err
+		}
+	}
+	if !c.departed.IsZero() {
+		return c.withName(setup.DropIntent(a.Intents, c.id))
+	}
+	return nil
 }
 
 func (a *acquisition) pace(time.Duration) time.Duration {
@@ -93,12 +123,15 @@ func (a *acquisition) callEC2(ctx context.Context) error {
 		return err
 	}
 	a.trouble = err
-	pause := poll.API(time.Since(a.started))
+	pause := a.usualPause()
 	if awserr.Throttled(err) {
 		pause = max(pause, min(pause<<a.throttled/2, longestBackoff-pause))
 		a.throttled = min(a.throttled+1, 4)
 	} else {
 		a.throttled = 0
+	}
+	if err == nil && a.handingOver() {
+		pause = handoverPace
 	}
 	// Only Xen needs EC2 to confirm an attach.
 	if nvme := a.locate(a.all); nvme && !slices.ContainsFunc(a.all.absent(), func(c *claim) bool { return !c.justAccepted() }) {
@@ -106,6 +139,21 @@ func (a *acquisition) callEC2(ctx context.Context) error {
 	}
 	a.nextCall = time.Now().Add(pause)
 	return nil
+}
+
+func (a *acquisition) usualPause() time.Duration {
+	if a.ReadySince != nil && time.Since(a.ReadySince()) < readyPatience {
+		return poll.API(0)
+	}
+	return poll.API(time.Since(a.started))
+}
+
+func (a *acquisition) handingOver() bool {
+	return time.Since(a.detachSeen) < usualDetach && slices.ContainsFunc(a.all.absent(), (*claim).detaching)
+}
+
+func (c *claim) detaching() bool {
+	return c.record != nil && slices.ContainsFunc(c.record.Attachments, func(a ebs.Attachment) bool { return a.State == "detaching" })
 }
 
 func (c *claim) justAccepted() bool { return time.Since(c.acceptedAt) < usualAttach }
@@ -116,6 +164,9 @@ func (a *acquisition) round(ctx context.Context) error {
 			return err
 		}
 		a.locate(a.all)
+	}
+	if a.detachSeen.IsZero() && slices.ContainsFunc(a.all, (*claim).detaching) {
+		a.detachSeen = time.Now()
 	}
 	if err := a.all.distinct(); err != nil {
 		return err
@@ -133,6 +184,12 @@ func (a *acquisition) round(ctx context.Context) error {
 	if len(wanted) == 0 {
 		return nil
 	}
+	// These have been away, so anyone may have written to them.
+	for _, c := range wanted {
+		if err := setup.DropIntent(a.Intents, c.id); err != nil {
+			return c.withName(err)
+		}
+	}
 	if err := a.MayAttach(ctx); err != nil {
 		return err
 	}
@@ -144,12 +201,8 @@ func (a *acquisition) round(ctx context.Context) error {
 // checkMountPoints stops before attaching a volume that would have nowhere to go.
 func (a *acquisition) checkMountPoints(ctx context.Context) error {
 	for _, c := range slices.DeleteFunc(a.all.absent(), a.ours) {
-		seen, err := a.observe(ctx, c)
-		if err == nil {
-			_, err = plan(c.Spec, seen)
-		}
-		if err != nil {
-			return c.blame(err)
+		if _, err := a.plan(ctx, c, a.points); err != nil {
+			return c.withName(err)
 		}
 	}
 	return nil
@@ -158,59 +211,6 @@ func (a *acquisition) checkMountPoints(ctx context.Context) error {
 func (a *acquisition) ours(c *claim) bool {
 	attachment := a.attachment(c)
 	return c.disk != "" || c.justAccepted() || attachment != nil && attachment.State != "detaching"
-}
-
-// requestInOrder uses the lowest volume id as a lock on the set, so that of two rival instances
-// one gets every volume and the other none.
-func (a *acquisition) requestInOrder(ctx context.Context, wanted claims) error {
-	attachable := slices.DeleteFunc(slices.Clone(a.all), func(c *claim) bool { return !c.Attachable() })
-	if len(attachable) == 0 {
-		return nil
-	}
-	lowest := slices.MinFunc(attachable, func(x, y *claim) int { return cmp.Compare(x.id, y.id) })
-	if !a.ours(lowest) {
-		if err := a.request(ctx, lowest); err != nil || !a.ours(lowest) {
-			return err
-		}
-	}
-	var calls sync.WaitGroup
-	failures := make([]error, len(wanted))
-	for i, c := range wanted {
-		if c != lowest && c.Attachable() {
-			calls.Go(func() { failures[i] = a.request(ctx, c) })
-		}
-	}
-	calls.Wait()
-	if lasting := slices.IndexFunc(failures, func(err error) bool { return err != nil && !ebs.Retryable(err) }); lasting >= 0 {
-		return failures[lasting]
-	}
-	return cmp.Or(failures...)
-}
-
-// request asks for a volume if it is free.
-func (a *acquisition) request(ctx context.Context, c *claim) error {
-	if c.record.State != "available" {
-		return nil
-	}
-	if c.accepted == attachTries {
-		return c.blame(fmt.Errorf("EC2 accepted the attach %d times, and each time the volume fell back to available; %s", attachTries, kmsHint))
-	}
-	log := a.Wait.Log.Named(c.Name)
-	err := a.ebs().Attach(ctx, c.id, c.Device, false)
-	switch {
-	case err == nil:
-		if c.accepted > 0 {
-			log.Warnf("%s fell back to available; %s", c.id, kmsHint)
-		}
-		log.Infof("attaching %s at %s", c.id, c.Device)
-		c.accepted, c.acceptedAt = c.accepted+1, time.Now()
-	case ebs.NameTaken(err):
-		// After a lost reply, the name may be taken by this very volume.
-		err = a.occupant(ctx, c)
-	case awserr.Code(err) == "CustomerKeyHasBeenRevoked":
-		err = fmt.Errorf("%w; let this role use the volume's KMS key, including kms:CreateGrant", err)
-	}
-	return c.blame(err)
 }
 
 // awaited says what stands between now and having every disk.
@@ -228,6 +228,8 @@ func (a *acquisition) awaited() string {
 			reasons = append(reasons, fmt.Sprintf("%s to let go of %s, which is %s", holder.Instance, c, holder.State))
 		case c.record.State != "available":
 			reasons = append(reasons, fmt.Sprintf("%s, which is %s", c, c.record.State))
+		case !c.nameTakenAt.IsZero():
+			reasons = append(reasons, fmt.Sprintf("%s, which EC2 says is in use", c.Device))
 		case c.accepted > 0:
 			attaching = append(attaching, c.id)
 		}

@@ -2,24 +2,16 @@ package volumes
 
 import (
 	"cmp"
-	"errors"
-	"io/fs"
+	"context"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"nodeagent/internal/problem"
 	"nodeagent/volumes/internal/blockdev"
 	"nodeagent/volumes/internal/filesystem"
-)
-
-const (
-	// lookTimeout is far more than one read takes, even on a volume at its IOPS limit.
-	lookTimeout = 5 * time.Second
-	// leastAvailable is where a volume starts to count as full.
-	leastAvailable = 16 << 20
+	"nodeagent/volumes/internal/liveness"
 )
 
 // Place is a volume that was once ready, and where it belongs.
@@ -35,11 +27,11 @@ type Condition string
 
 // The conditions. A node can still enter service with a full volume, but not with the other faults.
 const (
-	Working  Condition = "ok"
-	Missing  Condition = "missing"
-	Dead     Condition = "dead"
-	ReadOnly Condition = "read-only"
-	Full     Condition = "full"
+	Working  Condition = liveness.Working
+	Missing  Condition = liveness.Missing
+	Dead     Condition = liveness.Dead
+	ReadOnly Condition = liveness.ReadOnly
+	Full     Condition = liveness.Full
 )
 
 // Usage is where a volume is now, and whether it works.
@@ -72,19 +64,9 @@ func Check(places []Place) ([]Usage, error) {
 	here, usages := blockdev.BySerial(), make([]Usage, len(places))
 	var looks sync.WaitGroup
 	for i, place := range places {
-		nodes := blockdev.List(place.kernelName(here))
-		if len(nodes) == 0 {
-			usages[i] = Usage{Condition: Missing, Problem: place.gone()}
-			continue
-		}
 		looks.Go(func() {
-			usage, answered := withinTimeout(place, lookTimeout, func() Usage { return place.look(nodes, mounts) })
-			if !answered {
-				usage = Usage{Condition: Dead, Problem: problem.New("%s is dead: it has not answered for %s", cmp.Or(place.Mount, nodes[0].Path), lookTimeout).
-					WithRemedy("look at the volume's status checks in EC2, and at `dmesg`")}
-			}
-			usage.Disk = nodes[0].Path
-			usages[i] = usage
+			disk := blockdev.List(place.kernelName(here))
+			usages[i] = usageOf(disk, place.look(disk, mounts))
 		})
 	}
 	looks.Wait()
@@ -123,67 +105,50 @@ func (p Place) kernelName(here map[string]string) string {
 	return here[p.ID]
 }
 
-func (p Place) gone() error {
-	return problem.New("%s is missing: its disk is not attached", cmp.Or(p.Mount, p.ID, "the volume")).WithRemedy("run `nodeagent attach`")
+func (p Place) look(disk blockdev.Devices, mounts filesystem.Table) liveness.Result {
+	if len(disk) == 0 {
+		return liveness.Result{Condition: liveness.Missing,
+			Problem: problem.New("%s is missing: its disk is not attached", cmp.Or(p.Mount, p.ID, "the volume")).WithRemedy("run `nodeagent attach`")}
+	}
+	return liveness.Look(liveness.Target{Mount: p.Mount, ReadOnly: p.ReadOnly}, disk, mounts)
 }
 
-// look can block for ever.
-func (p Place) look(nodes blockdev.Nodes, mounts filesystem.Table) Usage {
-	if p.Mount == "" {
-		if err := blockdev.Ping(nodes[0].Path); err != nil {
-			return Usage{Condition: Dead, Problem: problem.New("%s is dead: %w", nodes[0].Path, err).WithRemedy("look at the volume's status checks in EC2, and at `dmesg`")}
-		}
-		return Usage{Condition: Working}
+func usageOf(disk blockdev.Devices, live liveness.Result) Usage {
+	usage := Usage{
+		Condition: Condition(live.Condition), Problem: live.Problem,
+		Used: live.Space.Used, Size: live.Space.Size, Available: live.Space.Available, FreeInodes: live.Space.FreeInodes,
 	}
-	point := filesystem.Resolve(p.Mount)
-	mounted := mounts.At(point)
-	if mounted == nil || !mounted.Whole || nodes.Path(mounted.Device) == "" {
-		return Usage{Condition: Missing, Problem: p.unreached(point, nodes, mounts)}
+	if len(disk) > 0 {
+		usage.Disk = disk[0].Path
 	}
-	node := nodes[slices.IndexFunc(nodes, func(n blockdev.Node) bool { return n.Number == mounted.Device })]
-	space, err := filesystem.Ask(*mounted)
-	// An ordinary user may not be able to reach the mount point, and then has only the mount table.
-	measured := !errors.Is(err, fs.ErrPermission)
-	if err == nil {
-		err = blockdev.Ping(node.Path)
+	if live.Mounted != nil {
+		device, _ := disk.Find(live.Mounted.Device)
+		usage.Mounted, usage.Filesystem = true, live.Mounted.Type
+		usage.Growable = !live.Mounted.ReadOnly && filesystem.CanGrow(live.Extent, device.Size)
 	}
-	if err != nil && measured {
-		return Usage{Condition: Dead, Problem: problem.New("the filesystem on %s is dead: %w", p.Mount, err).
-			WithRemedy("look at `dmesg` for the cause, then stop the service, unmount %s and run `nodeagent attach`", p.Mount)}
-	}
-	condition, why := p.judge(mounted.ReadOnly, space, measured)
-	size, _ := filesystem.Size(node.Path, point, mounted.Type) // not knowing only means not growing
-	return Usage{
-		Condition: condition, Problem: why, Mounted: true, Filesystem: mounted.Type,
-		Used: space.Used, Size: space.Size, Available: space.Available, FreeInodes: space.FreeInodes,
-		Growable: !mounted.ReadOnly && filesystem.CanGrow(size, node.Size),
-	}
+	return usage
 }
 
-// judge gives the condition of a filesystem that answers.
-func (p Place) judge(readOnly bool, space filesystem.Space, measured bool) (Condition, error) {
-	switch {
-	case readOnly && !p.ReadOnly:
-		return ReadOnly, problem.New("%s is read-only, and the config does not say `ro`", p.Mount).
-			WithRemedy("look at `dmesg` for a disk error, then stop the service, unmount %s and run `nodeagent attach`", p.Mount)
-	case readOnly || !measured: // nothing is going to be written, or nothing is known
-	case space.Available < leastAvailable:
-		return Full, problem.New("%s is full, with %d KiB available", p.Mount, space.Available>>10).WithRemedy("delete files, or enlarge the volume")
-	case space.Inodes > 0 && space.FreeInodes == 0:
-		return Full, problem.New("%s is full: it has no free inode", p.Mount).WithRemedy("delete files, or enlarge the volume")
+// Grow extends a mounted, working filesystem whose disk has grown. It does nothing else, and calls no AWS API.
+func (m *Manager) Grow(ctx context.Context, v Spec, r Ready) (grown bool, err error) {
+	mounts, err := filesystem.Mounts()
+	if err != nil {
+		return false, err
 	}
-	return Working, nil
-}
-
-// unreached says why a path does not lead to the volume's filesystem root.
-func (p Place) unreached(point string, nodes blockdev.Nodes, mounts filesystem.Table) error {
-	listed := slices.ContainsFunc(mounts, func(m filesystem.Mounted) bool { return m.Point == point && m.Whole && nodes.Path(m.Device) != "" })
-	switch other := mounts.Reached(point); {
-	case other != nil && listed:
-		return problem.New("%s is missing: the mount of %s on %s covers it", p.Mount, other.Source, other.Point).
-			WithRemedy("unmount %s, and take it out of /etc/fstab", other.Point)
-	case mounts.At(point) != nil:
-		return problem.New("%s is missing: %s is mounted there in its place", p.Mount, other.Source).WithRemedy("unmount that, and run `nodeagent attach`")
+	place := Place{Ready: r, Mount: v.Mount, ReadOnly: v.ReadOnly()}
+	disk := blockdev.List(place.kernelName(blockdev.BySerial()))
+	live := place.look(disk, mounts)
+	if !usageOf(disk, live).Growable {
+		return false, nil
 	}
-	return problem.New("%s is missing: the volume is not mounted there", p.Mount).WithRemedy("run `nodeagent attach`")
+	// Holding the filesystem root keeps it mounted: resize2fs would work on an unmounted disk too.
+	root, err := filesystem.OpenRoot(live.Mounted.Point, live.Mounted.Device)
+	if err != nil {
+		return false, err
+	}
+	defer root.Close()
+	m.waiterFor(v.Name).Log.Infof("grow %s to fill its disk", v.Mount)
+	device, _ := disk.Find(live.Mounted.Device)
+	err = filesystem.Grow(ctx, device.Path, live.Mounted.Point, live.Mounted.Type)
+	return err == nil, err
 }

@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"nodeagent/internal/problem"
 	"nodeagent/volumes/internal/blockdev"
 	"nodeagent/volumes/internal/ebs"
 	"nodeagent/volumes/poll"
@@ -22,8 +24,15 @@ type claim struct {
 	// disk is the kernel's name for the volume, once it is here. The claim is final from then on.
 	disk string
 
-	accepted   int // AttachVolume calls
-	acceptedAt time.Time
+	// pinned means that id stands, whatever becomes of the tags.
+	pinned bool
+	// ignored says why volumes that have the tags do not count.
+	ignored []string
+
+	// nameTakenAt is when EC2 began to say that the device name is in use by nothing that it lists.
+	nameTakenAt time.Time
+	accepted    int // AttachVolume calls
+	acceptedAt  time.Time
 	// departed is when a detach was asked for. Until EC2 denies that one is under way, the disk proves nothing.
 	departed time.Time
 }
@@ -70,17 +79,32 @@ func (c *claim) String() string {
 	return fmt.Sprintf("volume %s (%s)", c.Name, c.id)
 }
 
-// blame names the volume in an error. It passes nil through.
-func (c *claim) blame(err error) error {
+// withName names the volume in an error. It passes nil through.
+func (c *claim) withName(err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("%s: %w", c, err)
 }
 
-// selector follows the tags until the volume is asked for, in case they move during a long wait.
+// pin stops following tags, which a restore moves one volume at a time.
+func (all claims) pin() {
+	for _, c := range all {
+		c.pinned = c.id != ""
+	}
+}
+
+func (all claims) specs() []Spec {
+	specs := make([]Spec, len(all))
+	for i, c := range all {
+		specs[i] = c.Spec
+	}
+	return specs
+}
+
+// selector follows the tags until a volume is asked for, in case they move during a long wait.
 func (c *claim) selector() ebs.Selector {
-	if c.disk != "" || c.accepted > 0 {
+	if c.disk != "" || c.pinned {
 		return ebs.Selector{ID: c.id}
 	}
 	return ebs.Selector{ID: c.ID, Tags: c.Tags, Device: c.Device}
@@ -99,7 +123,11 @@ func (c *claim) sought() string {
 		tags = append(tags, key+"="+value)
 	}
 	slices.Sort(tags)
-	return fmt.Sprintf("%s to exist with the tags %s", c, strings.Join(tags, ", "))
+	sought := fmt.Sprintf("%s to exist with the tags %s", c, strings.Join(tags, ", "))
+	if len(c.ignored) > 0 {
+		sought += " (" + strings.Join(c.ignored, ", ") + ")"
+	}
+	return sought
 }
 
 func (all claims) absent() claims {
@@ -114,8 +142,8 @@ func (m *Manager) find(ctx context.Context, all claims) ([][]ebs.Volume, error) 
 	return m.ebs().Find(ctx, selectors...)
 }
 
-// patiently repeats AWS calls for as long as their error may pass.
-func (m *Manager) patiently(ctx context.Context, calls func() error) error {
+// retryTransient repeats AWS calls for as long as their error may pass.
+func (m *Manager) retryTransient(ctx context.Context, calls func() error) error {
 	return m.Wait.Until(ctx, poll.API, func() error {
 		err := calls()
 		if ebs.Retryable(err) {
@@ -133,23 +161,48 @@ func (m *Manager) resolve(ctx context.Context, all claims) error {
 	}
 	var problems []error
 	for i, c := range all {
-		problems = append(problems, c.blame(m.choose(c, matches[i])))
+		problems = append(problems, c.withName(m.choose(c, matches[i])))
 	}
-	return errors.Join(problems...)
+	return errors.Join(append(problems, checkUnmixed(all.taggedRecords()))...)
+}
+
+// describe gets the record of a volume that was found without EC2.
+func (m *Manager) describe(ctx context.Context, c *claim) error {
+	return m.retryTransient(ctx, func() error {
+		matches, err := m.find(ctx, claims{c})
+		if err != nil {
+			return err
+		}
+		if len(matches[0]) == 0 {
+			return poll.Pending("EC2 to list %s", c.id)
+		}
+		return m.choose(c, matches[0])
+	})
+}
+
+// worst prefers an error that will not pass.
+func worst(failures []error) error {
+	if lasting := slices.IndexFunc(failures, func(err error) bool { return err != nil && !ebs.Retryable(err) }); lasting >= 0 {
+		return failures[lasting]
+	}
+	return cmp.Or(failures...)
 }
 
 func (m *Manager) choose(c *claim, matches []ebs.Volume) error {
 	c.record = nil
 	if c.selector().ID == "" {
 		c.id = ""
+		if c.byTags() {
+			matches, c.ignored = m.selectable(c, matches)
+		}
 	}
 	if len(matches) == 0 {
 		return nil
 	}
 	local := slices.DeleteFunc(slices.Clone(matches), func(v ebs.Volume) bool { return v.Zone != m.Zone })
 	if len(local) == 0 {
-		return fmt.Errorf("%s is in %s, but this instance is in %s; launch the node in a subnet of its volume's zone",
-			matches[0].ID, matches[0].Zone, m.Zone)
+		return problem.New("%s is in %s, but this instance is in %s", matches[0].ID, matches[0].Zone, m.Zone).
+			WithRemedy("launch the node in a subnet of its volume's zone")
 	}
 	if len(local) > 1 {
 		return ambiguous(local)
@@ -158,11 +211,11 @@ func (m *Manager) choose(c *claim, matches []ebs.Volume) error {
 	c.id, c.record = v.ID, v
 	switch {
 	case v.MultiAttach:
-		return refuse("it has Multi-Attach enabled, so EC2 would let two instances write to it; turn Multi-Attach off")
+		return problem.Refused("it has Multi-Attach enabled, so EC2 would let two instances write to it").WithRemedy("turn Multi-Attach off")
 	case m.isRoot(v):
-		return refuse("it is this instance's root volume; name a data volume instead")
+		return problem.Refused("it is this instance's root volume").WithRemedy("name a data volume instead")
 	case slices.Contains([]string{"deleting", "deleted", "error"}, v.State):
-		return fmt.Errorf("its state is %q; restore it from a snapshot", v.State)
+		return problem.New("its state is %q", v.State).WithRemedy("restore it from a snapshot")
 	}
 	return nil
 }
@@ -172,7 +225,7 @@ func ambiguous(matches []ebs.Volume) error {
 	for _, v := range matches {
 		listed = append(listed, fmt.Sprintf("%s (%s)", v.ID, v.State))
 	}
-	return refuse("%d volumes match: %s; retag all but one, or select by id", len(matches), strings.Join(listed, ", "))
+	return problem.Refused("%d volumes match: %s", len(matches), strings.Join(listed, ", ")).WithRemedy("retag all but one, or select by id")
 }
 
 // isRoot knows the root volume by its attachment name, /dev/xvda or /dev/sda1.
@@ -210,18 +263,27 @@ func (all claims) distinct() error {
 	seen := map[string]*claim{}
 	for _, c := range all {
 		if first := seen[c.id]; first != nil && c.id != "" {
-			return c.blame(refuse("volume %s is the same volume; give each its own id or tags", first.Name))
+			return c.withName(problem.Refused("volume %s is the same volume", first.Name).WithRemedy("give each its own id or tags"))
 		}
 		seen[c.id] = c
 	}
 	return nil
 }
 
-// occupant explains which volume has a claim's device name. It returns nil if no other has it.
-func (m *Manager) occupant(ctx context.Context, c *claim) error {
-	matches, err := m.ebs().Find(ctx, ebs.Selector{Device: c.Device})
-	if err != nil || len(matches[0]) == 0 || matches[0][0].ID == c.id {
+// checkNames explains which other volume has a claim's device name. It returns nil if none has.
+func (m *Manager) checkNames(ctx context.Context, all ...*claim) error {
+	selectors := make([]ebs.Selector, len(all))
+	for i, c := range all {
+		selectors[i] = ebs.Selector{Device: c.Device}
+	}
+	matches, err := m.ebs().Find(ctx, selectors...)
+	if err != nil {
 		return err
 	}
-	return fmt.Errorf("%s is already in use by %s; choose another device, or detach that volume", c.Device, matches[0][0].ID)
+	for i, c := range all {
+		if len(matches[i]) > 0 && matches[i][0].ID != c.id {
+			return problem.New("%s is already in use by %s", c.Device, matches[i][0].ID).WithRemedy("choose another device, or detach that volume")
+		}
+	}
+	return nil
 }

@@ -4,253 +4,244 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 
+	"nodeagent/internal/problem"
 	"nodeagent/volumes/internal/blockdev"
 	"nodeagent/volumes/internal/ebs"
 	"nodeagent/volumes/internal/filesystem"
 	"nodeagent/volumes/internal/fstab"
+	"nodeagent/volumes/internal/setup"
 	"nodeagent/volumes/poll"
 )
 
-// exitDelay lets the processes of a service that was just stopped finish exiting.
-const exitDelay = time.Second
+const (
+	actionUnmount = "unmount"
+	actionDetach  = "detach"
+
+	// exitDelay lets the processes of a service that was just stopped finish exiting.
+	exitDelay = time.Second
+	// exitPace keeps that from adding much to a handover.
+	exitPace = 50 * time.Millisecond
+)
 
 // A departure is the plan for letting go of one volume.
 type departure struct {
 	*claim
-	decision
-	nodes blockdev.Nodes
-	point string
+	setup.Plan
+	devices blockdev.Devices
+	point   string
 	// mounted is what the plan unmounts, if anything.
 	mounted *filesystem.Mounted
+	// triggered means that systemd would mount it again as soon as anything looks at its mount point.
+	triggered bool
 	// obstacle is what would keep it from being unmounted or detached.
 	obstacle error
 }
 
 // PlanDetach makes Detach's decisions without acting on them, and returns the error that it foresees.
 func (m *Manager) PlanDetach(ctx context.Context, specs []Spec) ([]Plan, error) {
-	departures, err := m.planDepartures(ctx, specs)
+	all, err := m.findOurs(ctx, specs)
+	if err != nil {
+		return nil, err
+	}
+	departures, err := m.planDepartures(all)
 	if err != nil {
 		return nil, err
 	}
 	var plans []Plan
 	var problems []error
 	for _, d := range departures {
-		if d.obstacle == nil && d.has(actionDetach) {
+		if d.obstacle == nil && d.Has(actionDetach) {
 			d.obstacle = permission(m.ebs().Detach(ctx, d.id, true))
 		}
-		plans, problems = append(plans, d.report(d.decision, d.obstacle)), append(problems, d.blame(d.obstacle))
+		plans, problems = append(plans, d.report(d.Plan, d.obstacle)), append(problems, d.withName(d.obstacle))
 	}
 	return plans, errors.Join(problems...)
 }
 
 // Detach unmounts and detaches this instance's volumes, and returns once EC2 shows them gone.
-// If any is in use, it detaches none.
+// If any is in use, it detaches none. It does not need the root disk to take writes.
 func (m *Manager) Detach(ctx context.Context, specs []Spec) error {
+	all, err := m.findOurs(ctx, specs)
+	if err != nil {
+		return err
+	}
 	var departures []departure
-	started := time.Now()
-	err := m.Wait.Until(ctx, poll.Every(exitDelay/5), func() (err error) {
-		if departures, err = m.planDepartures(ctx, specs); err != nil {
-			return err
-		}
+	err = m.retryWhileBusy(ctx, func() (err error) {
+		departures, err = m.planDepartures(all)
 		for _, d := range departures {
-			err = errors.Join(err, d.blame(d.obstacle))
-		}
-		if err != nil && time.Since(started) < exitDelay {
-			return poll.Pending("the volumes to fall out of use (%v)", err)
+			err = errors.Join(err, d.withName(d.obstacle))
 		}
 		return err
 	})
 	if err != nil {
 		return err
 	}
+	if err := m.unmountAll(ctx, departures); err != nil {
+		return err
+	}
 	var lines []fstab.Entry
 	var leaving claims
-	for i, d := range departures {
-		if err := m.unmount(d); err != nil {
-			return errors.Join(d.blame(fmt.Errorf("%w; every volume stays attached", err)), m.remount(ctx, departures[:i+1]))
+	for _, d := range departures {
+		if d.Has(setup.ActionFstab) {
+			lines = append(lines, fstab.Entry{Mount: d.point})
 		}
-		if d.has(actionFstab) {
-			lines = append(lines, d.fstab)
-		}
-		if d.has(actionDetach) {
+		if d.Has(actionDetach) {
 			leaving = append(leaving, d.claim)
 		}
 	}
-	if err := m.editFstab(ctx, lines...); err != nil {
-		return err
-	}
+	// The next node is waiting, so the calls do not wait for systemd to read fstab again.
+	var editing sync.WaitGroup
+	defer editing.Wait()
+	editing.Go(func() {
+		if err := fstab.Apply(ctx, m.Wait.Log, lines...); err != nil {
+			m.Wait.Log.Warnf("the lines stay in /etc/fstab, where nofail keeps them from stopping a boot: %v", err)
+		}
+	})
 	return m.release(ctx, leaving)
 }
 
-// planDepartures returns children before their parents.
-func (m *Manager) planDepartures(ctx context.Context, specs []Spec) ([]departure, error) {
+// retryWhileBusy gives whatever still uses a volume exitDelay to let go.
+func (m *Manager) retryWhileBusy(ctx context.Context, try func() error) error {
+	started := time.Now()
+	return m.Wait.Until(ctx, poll.Every(exitPace), func() error {
+		err := try()
+		if err != nil && time.Since(started) < exitDelay {
+			return poll.Pending("the volumes to fall out of use (%v)", err)
+		}
+		return err
+	})
+}
+
+// findOurs looks only at volumes attached to this instance: no other is ours to detach.
+func (m *Manager) findOurs(ctx context.Context, specs []Spec) (claims, error) {
 	all := newClaims(specs)
-	if err := m.patiently(ctx, func() error { return m.resolveOurs(ctx, all.absent()) }); err != nil {
-		return nil, err
-	}
+	err := m.retryTransient(ctx, func() error {
+		absent := all.absent()
+		matches, err := m.find(ctx, absent)
+		if err != nil {
+			return err
+		}
+		for i, c := range absent {
+			ours := slices.DeleteFunc(matches[i], func(v ebs.Volume) bool { return v.AttachmentTo(m.InstanceID) == nil })
+			if err := m.choose(c, ours); err != nil {
+				return c.withName(err)
+			}
+		}
+		m.locate(absent)
+		return nil
+	})
+	return all, err
+}
+
+// planDepartures returns children before their parents.
+func (m *Manager) planDepartures(all claims) ([]departure, error) {
 	mounts, err := filesystem.Mounts()
 	if err != nil {
 		return nil, err
 	}
 	table, err := fstab.Read()
 	if err != nil {
-		return nil, err
+		m.Wait.Log.Warnf("any lines stay in /etc/fstab: %v", err)
 	}
-	departures := make([]departure, len(all))
-	for i, c := range all {
-		d := &departures[i]
-		d.claim, d.nodes = c, blockdev.List(c.disk)
-		if c.Mount != "" {
-			d.point = filesystem.Resolve(c.Mount)
-			d.planUnmount(mounts.At(d.point), table)
-		}
+	var departures []departure
+	for _, c := range all {
+		d := newDeparture(c, mounts, table)
 		if c.disk != "" || m.attachment(c) != nil {
-			d.add(actionDetach, "from %s", m.InstanceID)
-			d.obstacle = d.inUse(mounts, specs)
+			d.Add(actionDetach, "from %s", m.InstanceID)
 		}
+		departures = append(departures, d)
 	}
+	for _, store := range m.storesBelow(all.specs()) {
+		departures = append(departures, newDeparture(store, mounts, table))
+	}
+	findObstacles(departures, mounts)
 	slices.SortStableFunc(departures, func(a, b departure) int { return cmp.Compare(b.point, a.point) })
 	return departures, nil
 }
 
-// resolveOurs looks only at volumes attached to this instance: no other is ours to detach.
-func (m *Manager) resolveOurs(ctx context.Context, all claims) error {
-	matches, err := m.find(ctx, all)
-	if err != nil {
-		return err
+func newDeparture(c *claim, mounts filesystem.Table, table fstab.Table) departure {
+	d := departure{claim: c, devices: blockdev.List(c.disk)}
+	if c.Mount == "" {
+		return d
 	}
-	for i, c := range all {
-		ours := slices.DeleteFunc(matches[i], func(v ebs.Volume) bool { return v.AttachmentTo(m.InstanceID) == nil })
-		if err := m.choose(c, ours); err != nil {
-			return c.blame(err)
-		}
+	d.point = filesystem.Resolve(c.Mount)
+	mounted := mounts.At(d.point)
+	switch {
+	case mounted != nil && d.devices.Has(mounted.Device):
+		d.mounted = mounted
+		d.Add(actionUnmount, "%s", d.point)
+	case mounted != nil:
+		d.Warn("%s on %s is not this volume, and is left alone", mounted.Source, d.point)
+		return d
+	case d.point != c.Mount && !mounts.HasTrigger(d.point) && errors.Is(setup.CheckLinks(c.Mount), ErrRefused):
+		return d // a planted link must not pick the fstab line to remove
 	}
-	m.locate(all)
-	return nil
-}
-
-func (d *departure) planUnmount(mounted *filesystem.Mounted, table string) {
-	if mounted != nil && d.nodes.Path(mounted.Device) == "" {
-		d.warn("%s on %s is not this volume, and is left alone", mounted.Source, d.point)
-		return
+	d.triggered = mounts.HasTrigger(d.point)
+	if c.Fstab && table.Changes(fstab.Entry{Mount: d.point}) {
+		d.Add(setup.ActionFstab, "remove the line for %s", d.point)
 	}
-	if d.mounted = mounted; mounted != nil {
-		d.add(actionUnmount, "%s", d.point)
-	}
-	d.fstab = fstab.Entry{Mount: d.point}
-	if edited, _ := fstab.Edit(table, d.fstab); d.Fstab && edited != table {
-		d.add(actionFstab, "remove the line for %s", d.point)
-	}
-}
-
-func (d *departure) inUse(mounts filesystem.Table, specs []Spec) error {
-	for _, mounted := range mounts {
-		configured := slices.ContainsFunc(specs, func(v Spec) bool { return v.Mount != "" && filesystem.Resolve(v.Mount) == mounted.Point })
-		if d.nodes.Path(mounted.Device) != "" && mounted.Point != d.point {
-			return refuse("it is mounted on %s, which is not its mount point in the config; unmount that first", mounted.Point)
-		}
-		if d.has(actionUnmount) && filesystem.Below(mounted.Point, d.point) && !configured {
-			return fmt.Errorf("%s is busy, with %s mounted below it; unmount that first", d.point, mounted.Point)
-		}
-	}
-	var paths []string
-	if d.has(actionUnmount) {
-		paths = append(paths, d.point)
-	}
-	for _, node := range d.nodes {
-		paths = append(paths, node.Path)
-	}
-	if users := filesystem.Users(paths...); len(users) > 0 {
-		return fmt.Errorf("%s is busy, held by %s; stop those first; it stays as it is", paths[0], strings.Join(users, ", "))
-	}
-	return nil
-}
-
-func (m *Manager) unmount(d departure) error {
-	log := m.Wait.Log.Named(d.Name)
-	for _, warning := range d.warnings {
-		log.Warn(warning)
-	}
-	if d.has(actionUnmount) {
-		log.Infof("%s %s", actionUnmount, d.point)
-		if err := filesystem.Unmount(d.point); err != nil {
-			return err
-		}
-	}
-	if d.disk == "" {
-		return nil
-	}
-	disk, err := blockdev.Load(d.disk, d.id)
-	if err != nil {
-		return err
-	}
-	for _, device := range append(disk.Partitions, disk.Device) {
-		if !blockdev.Claimed(device.Path) {
-			continue
-		}
-		if users := filesystem.Mounters(device.Number); len(users) > 0 {
-			return fmt.Errorf("%s is busy, mounted in the container of %s; stop that first", device.Path, strings.Join(users, ", "))
-		}
-		return fmt.Errorf("%s is busy, as part of LVM, LUKS, RAID or swap; close that first", device.Path)
-	}
-	return nil
-}
-
-// remount undoes the unmounts of a detach that cannot go on: a container's mount shows only after ours.
-func (m *Manager) remount(ctx context.Context, departures []departure) error {
-	mounts, err := filesystem.Mounts()
-	for _, d := range slices.Backward(departures) {
-		if err == nil && d.mounted != nil && mounts.At(d.point) == nil {
-			m.Wait.Log.Named(d.Name).Infof("%s %s again", actionMount, d.point)
-			err = d.blame(filesystem.Mount(ctx, d.nodes.Path(d.mounted.Device), d.point, d.mounted.Type, d.mountOptions(d.mounted.Type)))
-		}
-	}
-	return err
+	return d
 }
 
 // release asks once for each detach, and again only if that call failed.
 func (m *Manager) release(ctx context.Context, leaving claims) error {
-	for _, c := range leaving {
-		c.ID = c.id // from here on, follow the volume and not its tags
-	}
-	asked := map[*claim]bool{}
-	return m.patiently(ctx, func() error {
-		var trouble error
-		for _, c := range leaving {
-			if asked[c] {
+	// The next node can take nothing before it has the lowest id.
+	slices.SortFunc(leaving, func(a, b *claim) int { return cmp.Compare(a.id, b.id) })
+	leaving.pin()
+	asked := make([]bool, len(leaving))
+	return m.retryTransient(ctx, func() error {
+		var calls sync.WaitGroup
+		failures := make([]error, len(leaving))
+		for i, c := range leaving {
+			if asked[i] {
 				continue
 			}
-			m.Intents.SetDeparture(c.id, time.Now())
-			err := m.ebs().Detach(ctx, c.id, false)
-			if err != nil && !ebs.Retryable(err) {
-				return c.blame(err)
-			}
-			if asked[c], trouble = err == nil, cmp.Or(trouble, err); err == nil {
-				m.Wait.Log.Named(c.Name).Infof("detaching %s", c.id)
-			}
-		}
-		matches, err := m.find(ctx, leaving)
-		if err != nil {
-			return err
-		}
-		here := blockdev.BySerial()
-		for i, c := range leaving {
-			if here[c.id] != "" || len(matches[i]) > 0 && matches[i][0].AttachmentTo(m.InstanceID) != nil {
-				return cmp.Or(trouble, poll.Pending("%s to finish detaching", c))
-			}
-			// The kernel will give that name to the next disk.
-			if target, _ := os.Readlink(c.Device); target == "/dev/"+c.disk {
-				if err := os.Remove(c.Device); err != nil {
-					return err
+			m.noteDeparture(c)
+			calls.Go(func() {
+				failures[i] = c.withName(m.ebs().Detach(ctx, c.id, false))
+				if asked[i] = failures[i] == nil; asked[i] {
+					m.waiterFor(c.Name).Log.Infof("detaching %s", c.id)
 				}
+			})
+		}
+		calls.Wait()
+		trouble := worst(failures)
+		if trouble != nil && !ebs.Retryable(trouble) {
+			return trouble
+		}
+		return m.confirmGone(ctx, leaving, trouble)
+	})
+}
+
+func (m *Manager) noteDeparture(c *claim) {
+	m.Intents.SetDeparture(c.id, time.Now())
+	if err := setup.DropIntent(m.Intents, c.id); err != nil {
+		m.waiterFor(c.Name).Log.Warnf("the record of its interrupted mkfs stays for now: %v", err)
+	}
+}
+
+// confirmGone gives trouble, if there is any, as the reason why a volume is still here.
+func (m *Manager) confirmGone(ctx context.Context, leaving claims, trouble error) error {
+	matches, err := m.find(ctx, leaving)
+	if err != nil {
+		return err
+	}
+	here := blockdev.BySerial()
+	for i, c := range leaving {
+		if here[c.id] != "" || len(matches[i]) > 0 && matches[i][0].AttachmentTo(m.InstanceID) != nil {
+			return cmp.Or(trouble, poll.Pending("%s to finish detaching", c))
+		}
+		// The kernel will give that name to the next disk.
+		if target, _ := os.Readlink(c.Device); target == "/dev/"+c.disk {
+			if err := os.Remove(c.Device); err != nil {
+				return problem.New("%w", err).WithRemedy("remove that link, since the volume has gone")
 			}
 		}
-		return nil
-	})
+	}
+	return nil
 }

@@ -1,14 +1,13 @@
-// Package volumes brings EBS volumes from wherever they are to mounted and owned, and back.
+// Package volumes brings disks from wherever they are to mounted and owned, and back.
 //
-// Each volume is observed (observe.go), a pure function turns what was seen into steps (plan.go,
-// format.go), and a real run performs them (apply.go). A dry run prints the same steps.
+// A source, which is EBS (claim.go, acquire.go) or the instance store (internal/store), yields a
+// device. The filesystem layer (internal/setup) takes it from there, and knows no source.
 package volumes
 
 import (
 	"context"
-	"fmt"
 	"maps"
-	"sync"
+	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -16,19 +15,17 @@ import (
 	"nodeagent/internal/problem"
 	"nodeagent/volumes/internal/ebs"
 	"nodeagent/volumes/internal/filesystem"
+	"nodeagent/volumes/internal/setup"
 	"nodeagent/volumes/poll"
 )
 
 // ErrRefused marks a stop made to protect data. A person must look.
 var ErrRefused = problem.ErrRefused
 
-func refuse(format string, args ...any) error {
-	return fmt.Errorf("%w: %w", ErrRefused, fmt.Errorf(format, args...))
-}
-
 // Spec is a volume as it should be.
 type Spec struct {
-	Name   string
+	Name string
+	// Device is empty for the instance store.
 	Device string
 	// ID or else Tags picks the volume. With neither, it is whatever is attached at Device.
 	ID   string
@@ -70,14 +67,23 @@ func (v Spec) Tools() map[string]string {
 	return tools
 }
 
-// Parents maps each volume's name to the names of the volumes that it is mounted below.
-func Parents(specs []Spec) map[string][]string {
-	points, parents := map[string]string{}, map[string][]string{}
+// CheckMountPoint rejects a path where a mount would hide the system, or nodeagent's own state.
+func CheckMountPoint(path string) error { return setup.CheckMountPoint(path) }
+
+// mountPoints maps the names of the volumes that are mounted to their mount points, with links resolved.
+func mountPoints(specs []Spec) map[string]string {
+	points := map[string]string{}
 	for _, v := range specs {
 		if v.Mount != "" {
 			points[v.Name] = filesystem.Resolve(v.Mount)
 		}
 	}
+	return points
+}
+
+// Parents maps each volume's name to the names of the volumes that it is mounted below.
+func Parents(specs []Spec) map[string][]string {
+	points, parents := mountPoints(specs), map[string][]string{}
 	for child := range points {
 		for parent := range points {
 			if filesystem.Below(points[child], points[parent]) {
@@ -117,12 +123,41 @@ type Manager struct {
 	// MayAttach is asked before each attempt to take a volume, and its error ends the attempt.
 	MayAttach func(context.Context) error
 	Wait      poll.Waiter
+	// Configured, if set, is every volume of the node and its instance store, for calls that are given only some.
+	Configured []Spec
 	// Keep lists the paths of files that have an owner of their own, which the ownership walk leaves alone.
 	Keep []string
 	// ReadySince, if set and not zero, is when the node came to need only another instance to let go.
 	ReadySince func() time.Time
-
-	fstabLock sync.Mutex
 }
 
 func (m *Manager) ebs() ebs.Client { return ebs.Client{EC2: m.EC2, Instance: m.InstanceID} }
+
+// besides returns the configured volumes that are not among specs.
+func (m *Manager) besides(specs []Spec) []Spec {
+	return slices.DeleteFunc(slices.Clone(m.Configured), func(v Spec) bool {
+		return slices.ContainsFunc(specs, func(given Spec) bool { return given.Name == v.Name })
+	})
+}
+
+// allMountPoints is mountPoints for specs and the rest of the node's volumes.
+func (m *Manager) allMountPoints(specs []Spec) map[string]string {
+	return mountPoints(slices.Concat(specs, m.besides(specs)))
+}
+
+// waiterFor logs under a volume's name.
+func (m *Manager) waiterFor(name string) poll.Waiter {
+	return poll.Waiter{Log: m.Wait.Log.Named(name).With("volume", name), Notify: m.Wait.Notify}
+}
+
+// setupSpec is what the filesystem layer does alike for every source, given all the node's mount points.
+func (m *Manager) setupSpec(v Spec, points map[string]string) setup.Spec {
+	others := maps.Clone(points)
+	delete(others, v.Name)
+	uid, gid, missing := v.Owner.Lookup()
+	return setup.Spec{
+		Mount: v.Mount, OtherMounts: slices.Collect(maps.Values(others)),
+		Filesystem: v.Filesystem, NeverFormat: v.NeverFormat, MkfsOptions: v.MkfsOptions, Options: v.Options,
+		Owner: setup.Owner{Name: v.Owner.String(), IDs: filesystem.IDs{UID: uid, GID: gid}, Missing: missing}, Mode: v.Mode, Keep: m.Keep,
+	}
+}

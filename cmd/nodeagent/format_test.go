@@ -94,7 +94,7 @@ var formatTable = []row{
 	{name: "an intent, and our finished ext4", intent: ourUUID, prepare: made("ext4", ourExt4, leaveAsIs), want: mounted},
 	{name: "an intent, and another's damaged ext4", intent: ourUUID, content: "ext4", prepare: wipeHead, want: refused, saying: "damaged data"},
 	{name: "an intent, and another's damaged xfs", intent: ourUUID, content: "xfs", prepare: wipeHead, want: refused, saying: "damaged data"},
-	{name: "an intent, and another's unfinished xfs", intent: ourUUID, content: "xfs", prepare: inProgress, want: failed},
+	{name: "an intent, and another's unfinished xfs", intent: ourUUID, content: "xfs", prepare: inProgress, want: refused, saying: "xfs_repair"},
 
 	{name: "xfs", content: "xfs", setting: "filesystem: ext4", want: mounted},
 	{name: "ext4", content: "ext4", setting: "filesystem: xfs", want: mounted},

@@ -38,7 +38,7 @@ func OpenDir(path string, create bool) (*os.File, error) {
 	for i, name := range names {
 		// What root would make below a user's link is not that user's, and the next walk would refuse it.
 		err := w.step(name, create && len(w.steered) == 0)
-		if len(w.steered) > 0 && (err == nil && !w.ownedBySteerers() || create && errors.Is(err, fs.ErrNotExist)) {
+		if len(w.steered) > 0 && (err == nil && !w.ownedBySteerers() || errors.Is(err, fs.ErrNotExist)) {
 			return nil, w.refusal(path, err, names[i+1:])
 		}
 		if err != nil {

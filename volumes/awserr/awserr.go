@@ -4,12 +4,16 @@ package awserr
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"nodeagent/internal/problem"
 )
 
 // Code returns AWS's error code, or "" if AWS did not answer.
@@ -27,7 +31,7 @@ func Denied(err error) bool {
 
 // Expired reports whether fresh credentials might get the call through.
 func Expired(err error) bool {
-	return slices.Contains([]string{"RequestExpired", "ExpiredToken", "AuthFailure", "InvalidClientTokenId"}, Code(err))
+	return slices.Contains([]string{"RequestExpired", "ExpiredToken", "ExpiredTokenException", "AuthFailure", "InvalidClientTokenId"}, Code(err))
 }
 
 // Throttled reports whether the account is over its rate limit.
@@ -47,6 +51,15 @@ func Transient(err error) bool {
 		errors.As(err, &response) && response.HTTPStatusCode() >= 500
 }
 
+// skewed reports whether AWS rejected a request for the time in its signature.
+func skewed(answer smithy.APIError) bool {
+	switch answer.ErrorCode() {
+	case "SignatureDoesNotMatch", "InvalidSignatureException":
+		return strings.HasPrefix(answer.ErrorMessage(), "Signature ") // expired, or not yet current
+	}
+	return answer.ErrorCode() == "RequestTimeTooSkewed"
+}
+
 type explainedError struct {
 	text  string
 	cause error
@@ -58,20 +71,52 @@ func (e *explainedError) Unwrap() error { return e.cause }
 // Explain rewords an SDK error around the action as an IAM policy spells it. It passes nil through.
 func Explain(err error) error {
 	call, ok := errors.AsType[*smithy.OperationError](err)
-	if !ok {
+	if _, done := errors.AsType[*explainedError](err); !ok || done {
 		return err
 	}
 	action := strings.ToLower(strings.ReplaceAll(call.Service(), " ", "")) + ":" + call.Operation()
-	if Denied(err) {
-		return &explainedError{fmt.Sprintf("IAM denies %s; allow it in the role (`nodeagent iam-policy` prints a node's policy)", action), err}
+	explained := func(format string, args ...any) *problem.Error {
+		return &problem.Error{Cause: &explainedError{fmt.Sprintf(format, args...), err}}
 	}
-	reason := call.Err.Error()
-	if answer, ok := errors.AsType[smithy.APIError](err); ok {
-		reason = answer.ErrorCode() + ": " + answer.ErrorMessage()
-	} else if inner, ok := errors.AsType[*smithy.OperationError](call.Err); ok && inner.Service() == "ec2imds" {
-		reason = "the metadata service gave no credentials; check that the instance has an IAM role"
-	} else if request, ok := errors.AsType[*url.Error](err); ok {
-		reason = request.Error()
+	const proxyRemedy = "let the proxy pass AWS's endpoints, or list them in NO_PROXY"
+	if inner, ok := errors.AsType[*smithy.OperationError](call.Err); ok && inner.Service() == "ec2imds" {
+		return explained("%s: the metadata service gave no credentials", action).WithRemedy("check that the instance has an IAM role")
 	}
-	return &explainedError{action + ": " + reason, err}
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		if proxy := proxyFor(request.URL); proxy != "" {
+			return explained("%s: through the proxy %s: %v", action, proxy, request).WithRemedy(proxyRemedy)
+		}
+		return explained("%s: %v", action, request)
+	}
+	// Without TLS, a proxy's refusal arrives as an answer, which is not in AWS's format.
+	if response, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && slices.Contains([]string{"", "UnknownError", "Forbidden", "ProxyAuthenticationRequired"}, Code(err)) {
+		if request := response.Response.Request; request != nil && request.URL.Scheme == "http" && proxyFor(request.URL.String()) != "" {
+			return explained("%s: through the proxy %s: %s", action, proxyFor(request.URL.String()), response.Response.Status).WithRemedy(proxyRemedy)
+		}
+	}
+	answer, answered := errors.AsType[smithy.APIError](err)
+	switch {
+	case !answered:
+		return explained("%s: %v", action, call.Err)
+	case Denied(err):
+		// The message tells a role from an organisation's policy, an endpoint's or a key's. The rest is a kilobyte of ciphertext.
+		message, _, _ := strings.Cut(answer.ErrorMessage(), " Encoded authorization failure message")
+		return explained("IAM denies %s (%s: %s)", action, answer.ErrorCode(), message).
+			WithRemedy("allow it in the role, or in the policy that AWS names (`nodeagent iam-policy` prints a node's policy)")
+	case skewed(answer):
+		return explained("%s: %s: %s", action, answer.ErrorCode(), answer.ErrorMessage()).WithRemedy("set this machine's clock, and check its time service")
+	}
+	return explained("%s: %s: %s", action, answer.ErrorCode(), answer.ErrorMessage())
+}
+
+// proxyFor names the proxy that the environment gives for an address, without its password, or returns "".
+func proxyFor(address string) string {
+	target, err := url.Parse(address)
+	if err != nil {
+		return ""
+	}
+	if proxy, _ := http.ProxyFromEnvironment(&http.Request{URL: target}); proxy != nil {
+		return proxy.Host
+	}
+	return ""
 }

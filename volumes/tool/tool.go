@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"nodeagent/internal/problem"
 )
 
 // killDelay gives a cancelled e2fsck or mkfs time to stop at a clean point.
@@ -26,9 +28,6 @@ type Error struct {
 
 func (e *Error) Error() string {
 	text := fmt.Sprintf("%s: %v", strings.Join(e.Args, " "), e.cause)
-	if errors.Is(e.cause, exec.ErrNotFound) {
-		return text + "; install it (`nodeagent doctor` names the package)"
-	}
 	if e.Output != "" {
 		text += ": " + e.Output
 	}
@@ -52,6 +51,8 @@ func Run(ctx context.Context, name string, args ...string) (string, error) {
 	}
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
+	} else if errors.Is(err, exec.ErrNotFound) {
+		err = problem.New("%w", err).WithRemedy("install it (`nodeagent doctor` names the package)")
 	}
 	output := strings.Join(strings.Fields(stderr.String()+" "+stdout.String()), " ")
 	return "", &Error{Args: cmd.Args, Status: cmd.ProcessState.ExitCode(), Output: output, cause: err}

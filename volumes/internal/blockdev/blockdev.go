@@ -1,4 +1,4 @@
-// Package blockdev finds the kernel's device for an EBS volume, in sysfs.
+// Package blockdev finds disks in sysfs.
 package blockdev
 
 import (
@@ -46,14 +46,15 @@ func Names() []string {
 func BySerial() map[string]string {
 	disks := map[string]string{}
 	for _, name := range Names() {
-		if id := volumeID(name); id != "" {
+		if id := VolumeID(name); id != "" {
 			disks[id] = name
 		}
 	}
 	return disks
 }
 
-func volumeID(name string) string {
+// VolumeID returns the id of the EBS volume that an NVMe disk is, or "".
+func VolumeID(name string) string {
 	digits, ok := strings.CutPrefix(Serial(name), "vol")
 	if !ok {
 		return ""
@@ -71,93 +72,94 @@ func BySlot(slot string) string {
 	return ""
 }
 
-// Load describes a disk, having confirmed that its node opens and, on NVMe, that it still is volume id.
-func Load(name, id string) (Disk, error) {
-	var byID string
-	if strings.HasPrefix(name, "nvme") {
-		if volumeID(name) != id {
-			return Disk{}, fmt.Errorf("/dev/%s no longer has the serial of %s; was the volume detached?", name, id)
-		}
-		model := strings.ReplaceAll(attribute(name, "device/model"), " ", "_")
-		byID = "/dev/disk/by-id/nvme-" + model + "_" + attribute(name, "device/serial")
+// StableName returns udev's link for an NVMe disk, or "".
+func StableName(name string) string {
+	serial := Serial(name)
+	if serial == "" {
+		return ""
 	}
+	return "/dev/disk/by-id/nvme-" + strings.ReplaceAll(attribute(name, "device/model"), " ", "_") + "_" + serial
+}
+
+// Generation differs each time that a disk is plugged in, within one boot.
+func Generation(name string) string {
+	var dir unix.Stat_t
+	_ = unix.Stat(filepath.Join(sysBlock, name), &dir) // a disk that has gone matches no earlier one
+	return fmt.Sprintln(name, dir.Ino, attribute(name, "diskseq"))
+}
+
+// Load describes a disk, having confirmed that its nodes are the devices that sysfs lists.
+func Load(name string) (Disk, error) {
 	// The kernel scans a new disk's partitions before it lets the first open return.
 	node, err := os.Open("/dev/" + name)
 	if err != nil {
 		return Disk{}, err
 	}
 	defer node.Close()
-	whole, err := load(name, byID)
-	if err != nil {
-		return Disk{}, err
+	devices := List(name)
+	if len(devices) == 0 {
+		return Disk{}, fmt.Errorf("sysfs does not list /dev/%s", name)
 	}
-	disk := Disk{Device: whole}
+	for _, device := range devices {
+		if err := device.confirm(); err != nil {
+			return Disk{}, err
+		}
+	}
+	return Disk{devices[0], devices[1:]}, nil
+}
+
+func (d Device) confirm() error {
+	if d.Size == 0 {
+		return fmt.Errorf("the kernel gives no size for %s", d.Path)
+	}
+	var node unix.Stat_t
+	if err := unix.Stat(d.Path, &node); err != nil {
+		return &os.PathError{Op: "stat", Path: d.Path, Err: err}
+	}
+	if node.Mode&unix.S_IFMT != unix.S_IFBLK || uint64(node.Rdev) != d.Number { //nolint:unconvert // narrower on macOS
+		return fmt.Errorf("%s is not the device that sysfs lists under that name", d.Path)
+	}
+	return nil
+}
+
+// Devices is a disk, then its partitions.
+type Devices []Device
+
+// Devices lists the disk and its partitions.
+func (d Disk) Devices() Devices { return append(Devices{d.Device}, d.Partitions...) }
+
+// List needs no privilege, unlike Load. It is empty if there is no such disk.
+func List(name string) Devices {
+	if name == "" || number(name) == 0 {
+		return nil
+	}
+	byID := StableName(name)
+	devices := Devices{{"/dev/" + name, number(name), size(name), byID}}
 	markers, _ := filepath.Glob(filepath.Join(sysBlock, name, name+"*", "partition")) // the pattern is valid
 	for _, marker := range markers {
 		dir, link := filepath.Join(name, filepath.Base(filepath.Dir(marker))), ""
 		if byID != "" {
 			link = byID + "-part" + attribute(dir, "partition")
 		}
-		partition, err := load(dir, link)
-		if err != nil {
-			return Disk{}, err
-		}
-		disk.Partitions = append(disk.Partitions, partition)
+		devices = append(devices, Device{"/dev/" + filepath.Base(dir), number(dir), size(dir), link})
 	}
-	return disk, nil
+	return devices
 }
 
-func load(dir, byID string) (Device, error) {
-	device := Device{Path: "/dev/" + filepath.Base(dir), Number: number(dir), Size: size(dir), ByID: byID}
-	if device.Size == 0 {
-		return Device{}, fmt.Errorf("the kernel gives no size for %s", device.Path)
-	}
-	var node unix.Stat_t
-	if err := unix.Stat(device.Path, &node); err != nil {
-		return Device{}, &os.PathError{Op: "stat", Path: device.Path, Err: err}
-	}
-	if node.Mode&unix.S_IFMT != unix.S_IFBLK || uint64(node.Rdev) != device.Number { //nolint:unconvert // narrower on macOS
-		return Device{}, fmt.Errorf("%s is not the device that sysfs lists under that name", device.Path)
-	}
-	return device, nil
-}
-
-// Node is a disk or a partition as sysfs lists it.
-type Node struct {
-	Path   string
-	Number uint64
-	Size   int64
-}
-
-// Nodes is a disk, then its partitions.
-type Nodes []Node
-
-// List needs no privilege, unlike Load. It is empty if there is no such disk.
-func List(name string) (nodes Nodes) {
-	if name == "" {
-		return nil
-	}
-	files, _ := filepath.Glob(filepath.Join(sysBlock, name, name+"*", "dev")) // the pattern is valid
-	dirs := []string{name}
-	for _, file := range files {
-		dirs = append(dirs, filepath.Join(name, filepath.Base(filepath.Dir(file))))
-	}
-	for _, dir := range dirs {
-		if n := number(dir); n != 0 {
-			nodes = append(nodes, Node{"/dev/" + filepath.Base(dir), n, size(dir)})
+// Find returns the device with a number.
+func (all Devices) Find(number uint64) (Device, bool) {
+	for _, device := range all {
+		if device.Number == number {
+			return device, true
 		}
 	}
-	return nodes
+	return Device{}, false
 }
 
-// Path returns the path of the node with a device number, or "".
-func (nodes Nodes) Path(number uint64) string {
-	for _, node := range nodes {
-		if node.Number == number {
-			return node.Path
-		}
-	}
-	return ""
+// Has reports whether one of them has a number.
+func (all Devices) Has(number uint64) bool {
+	_, found := all.Find(number)
+	return found
 }
 
 func size(dir string) int64 {

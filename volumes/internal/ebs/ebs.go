@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -29,6 +30,14 @@ type Volume struct {
 type Attachment struct {
 	Instance, Device, State string
 	DeleteOnTermination     bool
+	// Since is zero if EC2 does not say.
+	Since time.Time
+}
+
+// HasTag reports whether the volume has a tag, with any value.
+func (v *Volume) HasTag(key string) bool {
+	_, has := v.Tags[key]
+	return has
 }
 
 // AttachmentTo returns the volume's attachment to an instance, or nil.
@@ -160,7 +169,7 @@ func fromSDK(v types.Volume) Volume {
 		if a.State != types.VolumeAttachmentStateDetached {
 			volume.Attachments = append(volume.Attachments, Attachment{
 				Instance: cmp.Or(aws.ToString(a.InstanceId), "an AWS service"), Device: aws.ToString(a.Device),
-				State: string(a.State), DeleteOnTermination: aws.ToBool(a.DeleteOnTermination),
+				State: string(a.State), DeleteOnTermination: aws.ToBool(a.DeleteOnTermination), Since: aws.ToTime(a.AttachTime),
 			})
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -15,8 +16,12 @@ import (
 	"nodeagent/volumes/tool"
 )
 
-// ErrNeedsRepair marks damage that e2fsck will not fix unattended.
-var ErrNeedsRepair = errors.New("the filesystem needs repair")
+var (
+	// ErrNeedsRepair marks damage that neither e2fsck nor a mount will fix unattended.
+	ErrNeedsRepair = errors.New("the filesystem needs repair")
+	// ErrCheckerTooOld marks a filesystem with features that this e2fsck does not know.
+	ErrCheckerTooOld = errors.New("this e2fsck is too old for the filesystem")
+)
 
 // IsExt reports whether e2fsprogs handles a filesystem type.
 func IsExt(kind string) bool { return slices.Contains([]string{"ext2", "ext3", "ext4"}, kind) }
@@ -39,7 +44,7 @@ func Make(ctx context.Context, device, kind, uuid string, options []string, over
 			args = append(args, "-f")
 		}
 	}
-	_, err := tool.Run(ctx, "mkfs."+kind, slices.Concat(args, options, []string{device})...)
+	_, err := tool.Run(ctx, "mkfs."+kind, slices.Concat(args, MkfsArguments(options), []string{device})...)
 	return err
 }
 
@@ -51,7 +56,9 @@ func Check(ctx context.Context, device string) (repaired bool, err error) {
 	switch {
 	case !failed || failure.Status < 0:
 		return false, err
-	case failure.Status&errorsRemain != 0:
+	case strings.Contains(failure.Output, "Get a newer version of e2fsck"): // its status says that errors remain
+		return false, fmt.Errorf("%w: %w", ErrCheckerTooOld, err)
+	case failure.Status&errorsRemain != 0 || strings.Contains(failure.Output, "Corruption found in superblock"):
 		return false, fmt.Errorf("%w: %w", ErrNeedsRepair, err)
 	case failure.Status&^(fixed|rebootAdvised) != 0:
 		return false, err
@@ -65,12 +72,8 @@ func Size(device, point, kind string) (int64, error) {
 	case kind == "xfs":
 		return xfsSize(point)
 	case IsExt(kind):
-		node, err := os.Open(device)
-		if err != nil {
-			return 0, err
-		}
-		defer node.Close()
-		return probe.ExtSize(node)
+		superblock, err := probe.ExtSuperblock(device)
+		return superblock.Size, err
 	}
 	return 0, nil
 }
@@ -84,12 +87,12 @@ func xfsSize(point string) (int64, error) {
 		dataBlocks uint64
 		_          [72]byte
 	}
-	top, err := os.Open(point)
+	root, err := os.OpenFile(point, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return 0, err
 	}
-	defer top.Close()
-	_, _, errno := unix.Syscall(unix.SYS_IOCTL, top.Fd(), ioctlGeometryV1, uintptr(unsafe.Pointer(&geometry)))
+	defer root.Close()
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, root.Fd(), ioctlGeometryV1, uintptr(unsafe.Pointer(&geometry)))
 	if errno != 0 {
 		return 0, &os.PathError{Op: "read XFS geometry of", Path: point, Err: errno}
 	}

@@ -10,7 +10,7 @@ import (
 func Seal(dir *os.File) error {
 	const immutableFlag = 0x10 // FS_IMMUTABLE_FL
 	// If systemd mounted the volume a moment ago, dir is the volume itself and must stay writable.
-	if table, err := Mounts(); err != nil || table.At(dir.Name()) != nil {
+	if mounted, err := mountOf(dir); err != nil || mounted.Point == dir.Name() {
 		return err
 	}
 	flags, err := unix.IoctlGetUint32(int(dir.Fd()), unix.FS_IOC_GETFLAGS)

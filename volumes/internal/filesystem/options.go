@@ -1,6 +1,7 @@
 package filesystem
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -38,4 +39,43 @@ func (o Options) For(kind string, extra ...string) string {
 		return "defaults"
 	}
 	return strings.Join(options, ",")
+}
+
+// neverShown are the options that the mount table leaves out, as defaults or as only for mount and systemd.
+var neverShown = strings.Fields(`defaults auto noauto nofail _netdev user nouser users owner group rw exec suid dev async
+	atime diratime strictatime norelatime nostrictatime nolazytime nomand silent loud iversion noiversion
+	acl user_xattr barrier delalloc nodiscard auto_da_alloc block_validity journal_checksum dioread_nolock init_itable
+	nogrpid nolargeio noquota noikeep attr2 data=ordered errors=continue barrier=1 commit=5`)
+
+// NotIn returns the options that a live mount lacks. The kernel respells some values, such as 1m as
+// 1024k, so an option with a value also counts as in effect if the fstab line has it already.
+func (o Options) NotIn(live, line []string) []string {
+	return slices.DeleteFunc(o.List(), func(option string) bool {
+		key, value, hasValue := strings.Cut(option, "=")
+		return slices.Contains(live, option) || slices.Contains(neverShown, option) || hasValue && slices.Contains(line, option) ||
+			strings.HasPrefix(strings.ToLower(key), "x-") || key == "comment" || key == "subvol" && slices.Contains(live, "subvol=/"+value)
+	})
+}
+
+var flagThenSpace = regexp.MustCompile(`^-[A-Za-z]\s`)
+
+// MkfsArguments takes apart an item such as "-i size=512", as a shell would. A value keeps its own spaces.
+func MkfsArguments(options []string) (args []string) {
+	for i, item := range options {
+		if !flagThenSpace.MatchString(item) || i > 0 && options[i-1] == "-L" {
+			args = append(args, item)
+			continue
+		}
+		inValue := false
+		for _, word := range strings.Fields(item) {
+			isFlag := strings.HasPrefix(word, "-")
+			if inValue && !isFlag {
+				args[len(args)-1] += " " + word
+			} else {
+				args = append(args, word)
+			}
+			inValue = !isFlag
+		}
+	}
+	return args
 }

@@ -2,18 +2,19 @@
 package fstab
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/google/renameio/v2"
 )
 
-const path = "/etc/fstab"
+// Table is the file at one moment.
+type Table struct {
+	Text string
+	// Links maps each mount point that is a link to its target. Our lines have links resolved, but others may not.
+	Links map[string]string
+}
 
 // Entry is the line for one mount point. With no Type, it stands for having no line.
 type Entry struct {
@@ -30,51 +31,67 @@ func (e Entry) String() string {
 	return fmt.Sprintf("%s %s %s %s 0 %d", escape.Replace(e.Source), escape.Replace(e.Mount), escape.Replace(e.Type), escape.Replace(e.Options), e.Pass)
 }
 
-func parse(line string) (source, mount string, ok bool) {
+// parse reads the fields that matter here, and leaves out the type and the pass.
+func parse(line string) (e Entry, ok bool) {
 	fields := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \t\r\n", r) })
 	if len(fields) < 2 || strings.HasPrefix(fields[0], "#") {
-		return "", "", false
+		return e, false
 	}
-	return unescape.Replace(fields[0]), filepath.Clean(unescape.Replace(fields[1])), true
+	fields = append(fields, "", "")
+	return Entry{Source: unescape.Replace(fields[0]), Mount: filepath.Clean(unescape.Replace(fields[1])), Options: unescape.Replace(fields[3])}, true
 }
 
-var udevLinks = strings.NewReplacer(`"`, "", "UUID=", "/dev/disk/by-uuid/", "LABEL=", "/dev/disk/by-label/")
-
-// NamesAbsentDevice reports whether table mounts on point a device, other than source, that does not exist.
-func NamesAbsentDevice(table, point, source string) bool {
-	for line := range strings.Lines(table) {
-		if named, mount, ok := parse(line); ok && mount == point && named != source {
-			if _, err := os.Stat(udevLinks.Replace(named)); err != nil {
-				return true
-			}
+func (t Table) entries() (all []Entry) {
+	for line := range strings.Lines(t.Text) {
+		if e, ok := parse(line); ok {
+			all = append(all, e)
 		}
 	}
-	return false
+	return all
 }
 
-// supersedes reports whether a line is for the same mount point, or mounts the same disk elsewhere.
-func (e Entry) supersedes(line string) bool {
-	source, mount, ok := parse(line)
-	if !ok {
-		return false
+// Automatic returns the lines that get mounted without anyone asking.
+func (t Table) Automatic() (lines []Entry) {
+	for _, e := range t.entries() {
+		options := strings.Split(e.Options, ",")
+		if !slices.Contains(options, "noauto") || slices.Contains(options, "x-systemd.automount") {
+			lines = append(lines, Entry{Source: e.Source, Mount: cmp.Or(t.Links[e.Mount], e.Mount)})
+		}
 	}
-	if source == e.Source || mount == e.Mount {
-		return true
-	}
-	// Our lines have links resolved, but an older one may name a link to the mount point.
-	target, err := os.Readlink(mount)
-	return err == nil && (filepath.Clean(target) == e.Mount || filepath.Join(filepath.Dir(mount), target) == e.Mount)
+	return lines
 }
 
-// Edit returns table with each entry in the place of the first line that it supersedes, or else at
+// Options returns those of the line for a mount point.
+func (t Table) Options(point string) []string {
+	for _, e := range t.entries() {
+		if e.Mount == point {
+			return strings.Split(e.Options, ",")
+		}
+	}
+	return nil
+}
+
+// supersedes reports whether a line is for the same mount point as e, or mounts the same disk elsewhere.
+func (t Table) supersedes(e Entry, line string) bool {
+	old, ok := parse(line)
+	return ok && (old.Source == e.Source || old.Mount == e.Mount || t.Links[old.Mount] == e.Mount)
+}
+
+// Changes reports whether an entry would change the table.
+func (t Table) Changes(e Entry) bool {
+	edited, _ := t.Edit(e)
+	return edited != t.Text
+}
+
+// Edit returns the text with each entry in the place of the first line that it supersedes, or else at
 // the end, and the older lines that went.
-func Edit(table string, entries ...Entry) (edited string, dropped []string) {
-	lines := slices.Collect(strings.Lines(table))
+func (t Table) Edit(entries ...Entry) (edited string, dropped []string) {
+	lines := slices.Collect(strings.Lines(t.Text))
 	for _, e := range entries {
 		line, placed := e.String()+"\n", e.Type == ""
 		var kept []string
 		for _, old := range lines {
-			if !e.supersedes(old) {
+			if !t.supersedes(e, old) {
 				kept = append(kept, old)
 				continue
 			}
@@ -94,25 +111,4 @@ func Edit(table string, entries ...Entry) (edited string, dropped []string) {
 		lines = kept
 	}
 	return strings.Join(lines, ""), dropped
-}
-
-// Read returns the table, which is empty if there is no file.
-func Read() (string, error) {
-	table, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	}
-	return string(table), err
-}
-
-// Write replaces the table atomically.
-func Write(table string) error {
-	target := path
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		target = resolved
-	}
-	if err := renameio.WriteFile(target, []byte(table), 0o644, renameio.WithTempDir(filepath.Dir(target))); err != nil {
-		return fmt.Errorf("write %s: %w", path, err)
-	}
-	return nil
 }

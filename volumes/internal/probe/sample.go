@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+
+	"nodeagent/internal/problem"
 )
 
 const (
@@ -16,6 +19,8 @@ const (
 	// noiseLimit is four times what a byte value averages in a random block; chance reaches it in
 	// fewer than one block in 10^15.
 	noiseLimit = 64
+	// leastPadding is less than even one sector of a filesystem's headers has.
+	leastPadding = 128
 	// readers hides the millisecond that each EBS read takes.
 	readers = 8
 )
@@ -24,10 +29,27 @@ const (
 type Sample struct {
 	// Zeros and Noise each hold for the whole sample, or not at all.
 	Zeros, Noise bool
-	Superblocks  []Superblock
+	// SomeNoise and SomeData each hold for some block. Data is neither noise nor what mkfs writes,
+	// which is padded with 0x00 or 0xff.
+	SomeNoise, SomeData bool
+	Superblocks         []Superblock
 }
 
 type extent struct{ offset, length int64 }
+
+// TakeFrom samples the device at a path.
+func TakeFrom(path string, size int64) (Sample, error) {
+	node, err := os.Open(path)
+	if err != nil {
+		return Sample{}, err
+	}
+	defer node.Close()
+	sample, err := Take(node, size)
+	if err != nil {
+		return sample, problem.New("%s cannot be read, so nothing was written to it: %w", path, err).WithRemedy("look at its status checks in EC2")
+	}
+	return sample, nil
+}
 
 // Take reads the sample. Any short or failed read is an error.
 func Take(device io.ReaderAt, size int64) (Sample, error) {
@@ -57,9 +79,6 @@ func Take(device io.ReaderAt, size int64) (Sample, error) {
 
 func (s *Sample) add(data []byte, offset int64) {
 	for block := range slices.Chunk(data, blockSize) {
-		if !s.Zeros && !s.Noise {
-			break
-		}
 		if bytes.Count(block, []byte{0}) == len(block) { // far quicker than counting each value
 			s.Noise = false
 			continue
@@ -68,7 +87,9 @@ func (s *Sample) add(data []byte, offset int64) {
 		for _, b := range block {
 			counts[b]++
 		}
-		s.Zeros, s.Noise = false, s.Noise && slices.Max(counts[:]) < noiseLimit
+		noise := slices.Max(counts[:]) < noiseLimit
+		s.Zeros, s.Noise, s.SomeNoise = false, s.Noise && noise, s.SomeNoise || noise
+		s.SomeData = s.SomeData || !noise && counts[0]+counts[0xff] < leastPadding
 	}
 	for at := 0; at+superblockSize <= len(data); at += superblockSize {
 		if superblock, ok := parseSuperblock(data[at:], offset+int64(at)); ok {

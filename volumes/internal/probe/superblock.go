@@ -3,7 +3,7 @@ package probe
 import (
 	"encoding/binary"
 	"fmt"
-	"io"
+	"os"
 )
 
 // Superblock is an ext or XFS superblock, primary or backup.
@@ -14,6 +14,8 @@ type Superblock struct {
 	InProgress bool
 	// Size is that of an ext filesystem, in bytes.
 	Size int64
+	// HasErrors is the mark that the kernel leaves on a damaged ext filesystem.
+	HasErrors bool
 }
 
 const (
@@ -37,7 +39,7 @@ func parseSuperblock(b []byte, offset int64) (Superblock, bool) {
 	if is64Bit := le.Uint32(b[96:])&0x80 != 0; is64Bit {
 		blocks |= int64(le.Uint32(b[336:])) << 32
 	}
-	return Superblock{UUID: FormatUUID(b[104:120]), Primary: offset == extStart, Size: blocks << (10 + logBlockSize)}, true
+	return Superblock{UUID: FormatUUID(b[104:120]), Primary: offset == extStart, Size: blocks << (10 + logBlockSize), HasErrors: le.Uint16(b[58:])&2 != 0}, true
 }
 
 // FormatUUID spells 16 bytes as blkid does.
@@ -45,15 +47,20 @@ func FormatUUID(b []byte) string {
 	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:16])
 }
 
-// ExtSize returns the size of the ext filesystem on a device.
-func ExtSize(device io.ReaderAt) (int64, error) {
+// ExtSuperblock reads the primary superblock of the ext filesystem on a device.
+func ExtSuperblock(path string) (Superblock, error) {
+	device, err := os.Open(path)
+	if err != nil {
+		return Superblock{}, err
+	}
+	defer device.Close()
 	b := make([]byte, superblockSize)
 	if _, err := device.ReadAt(b, extStart); err != nil {
-		return 0, err
+		return Superblock{}, err
 	}
 	superblock, ok := parseSuperblock(b, extStart)
 	if !ok {
-		return 0, fmt.Errorf("no ext superblock at byte %d", extStart)
+		return Superblock{}, fmt.Errorf("%s has no ext superblock at byte %d", path, extStart)
 	}
-	return superblock.Size, nil
+	return superblock, nil
 }

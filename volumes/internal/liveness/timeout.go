@@ -1,4 +1,4 @@
-package volumes
+package liveness
 
 import (
 	"context"
@@ -6,38 +6,43 @@ import (
 	"time"
 )
 
-// looksUnderWay maps a Place to its *timedLook. A call that is stuck in the kernel cannot be
-// cancelled and holds a thread, so each place has at most one.
+// looksUnderWay maps a subject to its *timedLook. A call that is stuck in the kernel cannot be
+// cancelled and holds a thread, so each subject has at most one.
 var looksUnderWay sync.Map
+
+type subject struct {
+	Target
+	disk uint64
+}
 
 type timedLook struct {
 	done    chan struct{}
 	overdue <-chan struct{}
 }
 
-// withinTimeout runs look, unless that or an earlier look at the place is overdue.
-func withinTimeout(place Place, timeout time.Duration, look func() Usage) (usage Usage, answered bool) {
+// withinTimeout runs look, unless that or an earlier look at the subject is overdue.
+func withinTimeout(of subject, timeout time.Duration, look func() Result) (answer Result, answered bool) {
 	for {
 		ctx, cancel := context.WithTimeout(context.Background(), timeout)
 		own := &timedLook{make(chan struct{}), ctx.Done()}
-		stored, busy := looksUnderWay.LoadOrStore(place, own)
+		stored, busy := looksUnderWay.LoadOrStore(of, own)
 		if busy {
 			cancel()
 			// An earlier look's answer may be out of date, so wait for it and then ask afresh.
 			if !stored.(*timedLook).wait() {
-				return Usage{}, false
+				return Result{}, false
 			}
 			continue
 		}
-		result := make(chan Usage, 1)
+		result := make(chan Result, 1)
 		go func() {
 			defer cancel()
 			result <- look()
-			looksUnderWay.Delete(place)
+			looksUnderWay.Delete(of)
 			close(own.done)
 		}()
 		if !own.wait() {
-			return Usage{}, false
+			return Result{}, false
 		}
 		return <-result, true
 	}

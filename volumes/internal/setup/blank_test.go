@@ -1,4 +1,4 @@
-package volumes
+package setup
 
 import (
 	"errors"
@@ -15,7 +15,6 @@ import (
 	"pgregory.net/rapid"
 
 	"nodeagent/volumes/internal/blockdev"
-	"nodeagent/volumes/internal/ebs"
 	"nodeagent/volumes/internal/probe"
 )
 
@@ -74,10 +73,10 @@ func wouldFormat(t *rapid.T, image *os.File, encrypted bool, seed uint64) bool {
 	}
 	size := must(image.Stat())(t).Size()
 	verdict, _ := judge(Spec{}, observation{
-		disk:      &blockdev.Disk{Device: blockdev.Device{Path: image.Name(), Size: size}},
-		record:    &ebs.Volume{Encrypted: encrypted},
-		signature: must(probe.Identify(t.Context(), image.Name()))(t),
-		sample:    new(must(probe.Take(device, size))(t)),
+		disk:       &blockdev.Disk{Device: blockdev.Device{Path: image.Name(), Size: size}},
+		provenance: Provenance{Encrypted: encrypted},
+		signature:  must(probe.Identify(t.Context(), image.Name()))(t),
+		sample:     new(must(probe.Take(device, size))(t)),
 	})
 	return verdict.blankBecause != ""
 }

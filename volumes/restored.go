@@ -1,0 +1,90 @@
+package volumes
+
+import (
+	"context"
+	"slices"
+
+	"nodeagent/internal/problem"
+	"nodeagent/volumes/internal/ebs"
+)
+
+// The tags by which `nodeagent restore` moves a node from one set of volumes to another.
+const (
+	tagRetired      = "nodeagent:retired"
+	tagPending      = "nodeagent:pending"
+	tagRestoredFrom = "nodeagent:restored-from"
+)
+
+// byTags reports whether a restore can redirect the volume.
+func (v Spec) byTags() bool { return v.ID == "" && len(v.Tags) > 0 }
+
+// selectable narrows what a claim's tags match. A retired volume counts only while it is in its place
+// on this instance, and then it alone does: the node stays on it until it is detached.
+func (m *Manager) selectable(c *claim, matches []ebs.Volume) (kept []ebs.Volume, ignored []string) {
+	for _, v := range matches {
+		a := v.AttachmentTo(m.InstanceID)
+		inPlace := a != nil && a.State != "detaching" && (v.ID == c.LastID || ebs.Slot(a.Device) == c.Slot())
+		switch {
+		case v.HasTag(tagRetired) && inPlace:
+			return []ebs.Volume{v}, nil
+		case v.HasTag(tagRetired):
+			ignored = append(ignored, v.ID+" is tagged "+tagRetired)
+		case v.HasTag(tagPending):
+			ignored = append(ignored, v.ID+" is tagged "+tagPending)
+		default:
+			kept = append(kept, v)
+		}
+	}
+	return kept, ignored
+}
+
+// taggedRecords returns what EC2 last said of the volumes that are selected by tags.
+func (all claims) taggedRecords() (records []ebs.Volume) {
+	for _, c := range all {
+		if c.byTags() && c.record != nil {
+			records = append(records, *c.record)
+		}
+	}
+	return records
+}
+
+func isRestored(v ebs.Volume) bool { return v.HasTag(tagRestoredFrom) && !v.HasTag(tagRetired) }
+
+// checkUnmixed refuses half of each set.
+func checkUnmixed(records []ebs.Volume) error {
+	restored := slices.IndexFunc(records, isRestored)
+	retired := slices.IndexFunc(records, func(v ebs.Volume) bool { return v.HasTag(tagRetired) })
+	if restored < 0 || retired < 0 {
+		return nil
+	}
+	return problem.Refused("%s was restored from a backup but %s is retired, so the node would run on a mix of old and new data", records[restored].ID, records[retired].ID).
+		WithRemedy("let the restore replace this instance, or run `nodeagent detach` and then run again")
+}
+
+// confirmUnmixed asks EC2 once more before the first mount, since the answer that chose the volumes may
+// have been stale. It asks nothing for a node that was never restored, or whose volumes were all in use before.
+func (m *Manager) confirmUnmixed(ctx context.Context, all claims) error {
+	tagged := slices.DeleteFunc(slices.Clone(all), func(c *claim) bool { return !c.byTags() })
+	if !slices.ContainsFunc(tagged, func(c *claim) bool { return c.id != c.LastID }) {
+		return nil
+	}
+	leftOut := slices.DeleteFunc(newClaims(m.besides(all.specs())), func(c *claim) bool { return !c.byTags() || c.LastID == "" })
+	if len(leftOut) == 0 && (len(tagged) < 2 || !slices.ContainsFunc(tagged.taggedRecords(), isRestored)) {
+		return nil
+	}
+	var selectors []ebs.Selector
+	for _, c := range tagged {
+		selectors = append(selectors, ebs.Selector{ID: c.id})
+	}
+	for _, c := range leftOut {
+		selectors = append(selectors, ebs.Selector{ID: c.LastID})
+	}
+	return m.retryTransient(ctx, func() error {
+		matches, err := m.ebs().Find(ctx, selectors...)
+		if err != nil {
+			return err
+		}
+		elsewhere := func(v ebs.Volume) bool { return v.AttachmentTo(m.InstanceID) == nil }
+		return checkUnmixed(slices.Concat(slices.Concat(matches[:len(tagged)]...), slices.DeleteFunc(slices.Concat(matches[len(tagged):]...), elsewhere)))
+	})
+}
