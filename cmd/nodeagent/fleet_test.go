@@ -29,7 +29,7 @@ type scriptedCluster struct {
 
 	// launching is what a new instance reports until it has the volume, and launched what it reports then.
 	launching, launched string
-	// paused keeps a ready instance from taking a free volume.
+	// paused keeps instances from draining, taking a free volume and coming into service.
 	paused bool
 	// mostDown is the most nodes that have had no InService instance at once.
 	mostDown int
@@ -101,7 +101,7 @@ func (c *scriptedCluster) playInstance(instance *sim.Instance, v *sim.Volume) {
 	holder := c.cloud.Holder(v)
 	c.cloud.With(func() {
 		switch {
-		case instance.State == "Terminating:Wait":
+		case instance.State == "Terminating:Wait" && !c.paused:
 			drains, c.drained = true, append(c.drained, instance)
 		case instance.State == "Pending:Wait" && holder == instance && !c.paused:
 			instance.State = "InService"

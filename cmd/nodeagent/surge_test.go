@@ -299,14 +299,19 @@ func TestSurgeKeepsTheHolderOfTheVolumes(t *testing.T) {
 			c.ends(c.run(surgeAll), 0, "replaced")
 			c.atRest()
 		},
-		"a lost reply and stale reads make the termination look refused": func(c *scriptedCluster) {
+		"the reply is lost, and stale reads show the decrement but not the termination": func(c *scriptedCluster) {
 			p := c.waitingSurge(surgeAll)
 			c.cloud.With(func() { c.paused, c.cloud.Faults[terminateCall] = true, []sim.Fault{{Lost: true}} })
 			newcomer := c.newcomer(0)
-			c.before(terminateCall, func() { c.cloud.Freeze(c.groups[0], 4) })
+			c.before(terminateCall, func() {
+				c.cloud.With(func() { c.groups[0].Desired = 1 })
+				c.cloud.Freeze(c.groups[0], 3)
+				c.cloud.With(func() { c.groups[0].Desired = 2 })
+			})
 			c.becomeReady()
 			c.says(p, "backing out")
 			c.says(p, "to be InService")
+			c.cloud.Terminate(c.first[0])
 			giveVolume(c, newcomer)(p, 0)
 		},
 		"Ctrl-C while reads do not show the raise": func(c *scriptedCluster) {
