@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"nodeagent/agent/config"
+	"nodeagent/agent/internal/backup"
 	"nodeagent/agent/internal/dns"
 	"nodeagent/agent/internal/exitcode"
 	"nodeagent/agent/internal/files"
@@ -33,6 +34,7 @@ func features() []node.Feature {
 		script.NewFeature(),
 		launch.Feature,
 		health.Feature,
+		backup.Feature,
 	}
 }
 

@@ -50,7 +50,7 @@ func Assemble(snapshots []Snapshot) []Set {
 	oldestFirst := func(a, b Snapshot) int { return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID)) }
 	for _, snapshot := range slices.SortedFunc(slices.Values(snapshots), oldestFirst) {
 		label, err := readLabel(snapshot.Tags)
-		if label.ID == "" || err == nil && !label.has(snapshot.Volume) {
+		if label.ID == "" || err == nil && !label.Has(snapshot.Volume) {
 			continue
 		}
 		k := key{label.Group, label.ID}
@@ -75,7 +75,8 @@ func Assemble(snapshots []Snapshot) []Set {
 	return sets
 }
 
-func (m Manifest) has(volume string) bool {
+// Has reports whether a volume is a member.
+func (m Manifest) Has(volume string) bool {
 	return slices.ContainsFunc(m.Members, func(member Member) bool { return member.Volume == volume })
 }
 
