@@ -142,6 +142,9 @@ func enterService(ctx context.Context, b node.Boot, hook *launch.Hook) error {
 		return err
 	}
 	b.Records.RememberFacts(func(f *state.Facts) { f.Launched = true })
+	if b.Records.Live().Leaving == "" {
+		b.Records.Remember(func(st *state.State) { st.Pool = "" })
+	}
 	return nil
 }
 

@@ -38,7 +38,7 @@ func (a *Agent) record(ctx context.Context, command string, work func(ctx, ident
 	instance, err := adopt(identifying, j.Waiter())
 	if err == nil {
 		if a.config.Health.Publish {
-			stopReporting = health.Report(ctx, instance, a.config.Health.Every, health.PublishTag(instance))
+			stopReporting = health.Publish(ctx, instance)
 		}
 		if command != "detach" && !instance.Records.Facts().Launched {
 			ctx = cloud.WithGrace(ctx)

@@ -37,14 +37,9 @@ type daemon struct {
 func Watch(ctx context.Context, options Options) {
 	n := options.Node
 	health.Remember(n)
-	self := state.Self()
-	n.Records.Announce(func(l *state.Live) { l.Watch = self })
+	n.Records.Announce(func(l *state.Live) { l.Watchers = l.Watchers.WithSelf() })
 	defer health.Report(ctx, n.Instance, n.Config.Health.Every, reporters(n)...)()
-	defer n.Records.Announce(func(l *state.Live) {
-		if l.Watch == self {
-			l.Watch = state.Process{}
-		}
-	})
+	defer n.Records.Announce(func(l *state.Live) { l.Watchers = l.Watchers.WithoutSelf() })
 
 	d := &daemon{Options: options, stage: firstStage(n)}
 	if d.stage != parked {
@@ -129,7 +124,6 @@ func (d *daemon) step(ctx context.Context, n notice) {
 
 func (d *daemon) launchIfPooled(ctx context.Context) {
 	if d.Node.Records.State().Pool != "" {
-		d.Node.Records.ForgetLaunch()
 		d.Node.Records.Remember(func(st *state.State) { st.Pool = "" })
 		d.launch = start(ctx, d.Launch)
 	}

@@ -21,6 +21,13 @@ func keepChecking(ctx context.Context, n node.Node) {
 	if h.Check == "" {
 		return
 	}
+	// A second `watch`, started by hand, would end this one's checks as leftovers.
+	unlock, err := n.Records.Store.Lock(ctx, "checking", n.Wait)
+	if err != nil {
+		n.Log.Warnf("health.check is not running: %v", err)
+		return
+	}
+	defer unlock()
 	for first, passedBefore := true, false; ; {
 		pause := launchPace
 		if n.Records.Facts().Launched && n.Records.Live().Leaving == "" {

@@ -31,10 +31,15 @@ type published struct {
 // needs reports whether the tag has to be written to say r.
 func (p published) needs(r nodestate.Report, now time.Time) bool {
 	age := now.Sub(p.At).Abs()
-	if r.State == nodestate.Starting && p.Report.State == nodestate.Starting && age < progressPace {
+	if r.State == nodestate.Starting && p.Report.State == nodestate.Starting && p.Report.Reason != "" && age < progressPace {
 		return false
 	}
 	return r != p.Report || age >= nodestate.RefreshEvery
+}
+
+// Publish keeps the tag for the length of a command other than `watch`.
+func Publish(ctx context.Context, instance node.Instance) (stop func()) {
+	return Report(ctx, instance, progressPace, PublishTag(instance))
 }
 
 // PublishTag is a Reporter that keeps the instance's status tag.

@@ -85,8 +85,9 @@ func follow(store state.Store, every time.Duration, stopping <-chan struct{}, in
 	}
 }
 
+// readOrUnknown leaves the volumes of a leaving node alone, since a look would keep them busy for the detach.
 func readOrUnknown(store state.Store) Snapshot {
-	s, err := Read(store)
+	s, err := read(store, false)
 	if err != nil {
 		return Snapshot{nodestate.Report{State: nodestate.Unknown, Reason: "the node's state cannot be read"}, Evidence{Now: time.Now()}}
 	}

@@ -38,7 +38,9 @@ type Volume struct {
 }
 
 // Read needs no network, no privilege and no lock.
-func Read(store state.Store) (Snapshot, error) {
+func Read(store state.Store) (Snapshot, error) { return read(store, true) }
+
+func read(store state.Store, volumesEvenIfLeaving bool) (Snapshot, error) {
 	// A run records its outcome before it leaves Live, so with Live read first, neither is missed.
 	live := store.Live()
 	saved, err := store.Read()
@@ -47,7 +49,10 @@ func Read(store state.Store) (Snapshot, error) {
 	}
 	e := Evidence{
 		Now: time.Now(), Saved: saved, Facts: store.Facts(saved), Live: live,
-		Watching: live.Watch.Alive(), Launching: slices.ContainsFunc(live.Launchers, state.Process.Alive),
+		Watching: live.Watchers.Alive(), Launching: live.Launchers.Alive(),
+	}
+	if live.Leaving != "" && !volumesEvenIfLeaving {
+		return Snapshot{derive(e), e}, nil
 	}
 	known := saved.Volumes
 	if e.Facts.InstanceStore != nil {
@@ -110,6 +115,8 @@ func deriveLaunch(e Evidence) nodestate.Report {
 	switch {
 	case e.Launching && !e.Live.ReadySince.IsZero():
 		return nodestate.Report{State: nodestate.Ready}
+	case e.Launching && phase == "identity":
+		return nodestate.Report{State: nodestate.Starting}
 	case e.Launching:
 		return nodestate.Report{State: nodestate.Starting, Reason: cmp.Or(e.Live.NotReady, "in phase "+phase)}
 	case len(e.Live.Launchers) > 0:
@@ -122,18 +129,12 @@ func deriveLaunch(e Evidence) nodestate.Report {
 
 // JoinLaunchers counts this process as launching the node, until leave is called.
 func JoinLaunchers(store state.Store) (leave func()) {
-	self := state.Self()
 	// Failing to say so makes a launch look like none, which is never `ready` or `healthy`.
 	_ = store.UpdateLive(func(l *state.Live) {
-		l.Launchers = slices.DeleteFunc(l.Launchers, func(p state.Process) bool { return !p.Alive() })
-		if len(l.Launchers) == 0 {
+		if !l.Launchers.Alive() {
 			l.ReadySince, l.NotReady = time.Time{}, ""
 		}
-		l.Launchers = append(l.Launchers, self)
+		l.Launchers = l.Launchers.WithSelf()
 	})
-	return func() {
-		_ = store.UpdateLive(func(l *state.Live) {
-			l.Launchers = slices.DeleteFunc(l.Launchers, func(p state.Process) bool { return p == self || !p.Alive() })
-		})
-	}
+	return func() { _ = store.UpdateLive(func(l *state.Live) { l.Launchers = l.Launchers.WithoutSelf() }) }
 }

@@ -32,9 +32,9 @@ func (f Facts) forState(st State) Facts {
 // Live is live.json: what the agents of this boot tell each other.
 type Live struct {
 	Region string `json:"region,omitempty"`
-	// Watch is the latest `watch`, and Launchers are the runs that have not ended in order.
-	Watch     Process   `json:"watch,omitzero"`
-	Launchers []Process `json:"launchers,omitempty"`
+	// Watchers and Launchers are each `watch` and each `run` that is at work, or was killed.
+	Watchers  Processes `json:"watchers,omitempty"`
+	Launchers Processes `json:"launchers,omitempty"`
 
 	// ReadySince is set while all that remains is for another instance to let go. NotReady says what else does.
 	ReadySince time.Time `json:"ready_since,omitzero"`

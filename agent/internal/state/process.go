@@ -3,6 +3,7 @@ package state
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -24,6 +25,20 @@ func (p Process) Alive() bool {
 	_, started := readProcess(p.PID)
 	return started != "" && started == p.Started
 }
+
+// Processes are those that do one job.
+type Processes []Process
+
+// Alive reports whether any is.
+func (all Processes) Alive() bool { return slices.ContainsFunc(all, Process.Alive) }
+
+// WithoutSelf also drops those that have died.
+func (all Processes) WithoutSelf() Processes {
+	return slices.DeleteFunc(all, func(p Process) bool { return p.PID == os.Getpid() || !p.Alive() })
+}
+
+// WithSelf also drops those that have died.
+func (all Processes) WithSelf() Processes { return append(all.WithoutSelf(), Self()) }
 
 // Running reports whether a command has not ended. It compares names, since after a reboot the id may be
 // another program's.

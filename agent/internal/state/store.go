@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"time"
@@ -123,11 +124,11 @@ func (r Records) ForgetLaunch() {
 	r.Announce(func(l *Live) { l.Check = Check{} })
 }
 
-// StartLeaving records a departure. undo is for one that did not happen after all.
+// StartLeaving records a departure, whose first reason stands. undo is for one that did not happen after all.
 func (r Records) StartLeaving(reason string) (undo func()) {
 	var earlier string
 	r.Announce(func(l *Live) {
-		earlier, l.Leaving = l.Leaving, reason
+		earlier, l.Leaving = l.Leaving, cmp.Or(l.Leaving, reason)
 		l.Departures++
 	})
 	return func() {

@@ -24,7 +24,7 @@ var Feature = node.Feature{
 func Manager(n node.Node) *volumes.Manager {
 	return &volumes.Manager{
 		EC2: n.AWS.EC2, InstanceID: n.InstanceID, Zone: n.Zone, NodeID: n.NodeID,
-		Intents: intents{n.Records}, MayAttach: n.CheckStaying, Wait: n.Wait, Keep: filePaths(n),
+		Intents: intents{n.Records}, MayAttach: n.CheckStaying, Wait: n.Wait, Keep: filePaths(n), Configured: specsWithStore(n),
 		ReadySince: func() time.Time { return n.Records.Live().ReadySince },
 	}
 }
@@ -120,10 +120,7 @@ type selection struct {
 
 // pick returns the named disks with those that they are mounted below, or else all.
 func pick(n node.Node, only []string) (picked selection, err error) {
-	all := Specs(n)
-	if n.Config.InstanceStore != nil {
-		all = append(all, n.Config.InstanceStore.Spec)
-	}
+	all := specsWithStore(n)
 	var names []string
 	for _, v := range all {
 		names = append(names, v.Name)
@@ -197,11 +194,7 @@ func ready(ctx context.Context, n node.Node) (string, error) {
 	if len(n.Config.Volumes) == 0 {
 		return "", node.ErrNotWaiting
 	}
-	findings, err := Manager(n).Survey(ctx, Specs(n))
-	held := false
-	for _, f := range findings {
-		held, err = held || f.Holder != "", errors.Join(err, f.Problem, f.Attach)
-	}
+	held, err := Manager(n).Rehearse(ctx, Specs(n))
 	if err == nil && !held {
 		return "", node.ErrNotWaiting
 	} else if err != nil {

@@ -40,24 +40,33 @@ func CheckWorking(n node.Node) error {
 func followGrowth(ctx context.Context, n node.Node) {
 	notBefore := map[string]time.Time{}
 	for {
-		all := disks(n)
-		usages, _ := volumes.Check(places(all)) // the node's state reports a look that fails
-		for i, usage := range usages {
-			if d := all[i]; usage.Growable && time.Now().After(notBefore[d.Name]) {
-				err := Locked(ctx, n, func() error {
-					_, err := Manager(n).Grow(ctx, d.Spec, d.found)
-					return err
-				})
-				if err != nil && ctx.Err() == nil {
-					n.Log.Named(d.Name).Warnf("could not grow %s; trying again in %s: %v", d.Mount, growRetry, err)
-					notBefore[d.Name] = time.Now().Add(growRetry)
-				}
-			}
+		// A look at a volume would keep it busy for a `detach`.
+		if n.Records.Live().Leaving == "" {
+			growAll(ctx, n, notBefore)
 		}
 		select {
 		case <-time.After(n.Config.Health.Every):
 		case <-ctx.Done():
 			return
+		}
+	}
+}
+
+func growAll(ctx context.Context, n node.Node, notBefore map[string]time.Time) {
+	all := disks(n)
+	usages, _ := volumes.Check(places(all)) // the node's state reports a look that fails
+	for i, usage := range usages {
+		d := all[i]
+		if !usage.Growable || time.Now().Before(notBefore[d.Name]) {
+			continue
+		}
+		err := Locked(ctx, n, func() error {
+			_, err := Manager(n).Grow(ctx, d.Spec, d.found)
+			return err
+		})
+		if err != nil && ctx.Err() == nil {
+			n.Log.Named(d.Name).Warnf("could not grow %s; trying again in %s: %v", d.Mount, growRetry, err)
+			notBefore[d.Name] = time.Now().Add(growRetry)
 		}
 	}
 }

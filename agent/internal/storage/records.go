@@ -60,6 +60,13 @@ func Specs(n node.Node) (specs []volumes.Spec) {
 	return specs
 }
 
+func specsWithStore(n node.Node) []volumes.Spec {
+	if n.Config.InstanceStore == nil {
+		return Specs(n)
+	}
+	return append(Specs(n), n.Config.InstanceStore.Spec)
+}
+
 // Remember lists every configured disk in the state, so that status can miss those that never came.
 func Remember(n node.Node) {
 	remember(n, nil)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"nodeagent/agent/config"
 	"nodeagent/agent/internal/iam"
@@ -53,6 +54,10 @@ func check(ctx context.Context, n node.Node) (checks []node.Check) {
 	if n.Config.InstanceStore != nil {
 		plan, err := planStore(ctx, n)
 		checks = append(checks, node.Checked("instance store", err, "%s", append(plan.Warnings, "found, and usable")[0]))
+	}
+	covering, _ := volumes.Covering(specsWithStore(n)) // an attach reports an fstab that cannot be read
+	for _, name := range slices.Sorted(maps.Keys(covering)) {
+		checks = append(checks, node.Checked("volume "+name+": /etc/fstab", covering[name], ""))
 	}
 	if len(n.Config.Volumes) == 0 {
 		return checks
