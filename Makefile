@@ -30,9 +30,13 @@ GO_TEST = go test -count=1 -timeout 20m -exec '$(SUDO) env "PATH=$(PATH)" NODEAG
 OFFLINE := unshare --net $(CURDIR)/packaging/with-loopback
 CONDA_CREATE := flock $(CURDIR)/Makefile micromamba create -q -y --override-channels -c conda-forge -p
 NEED_MICROMAMBA := command -v micromamba >/dev/null || { echo 'This target gets programs from conda-forge; install micromamba first.' >&2; exit 1; }
+OTHER_PLATFORMS := linux-arm64 darwin-arm64
+# The race detector needs cgo and a copy of the AWS SDK of its own, which is much quicker to compile unoptimised.
+RACE := -race -gcflags='github.com/aws/...=-N -l'
 TAGS := cluster,interop,man,terraform,vm
 
-.PHONY: help build demo demo-cluster test lint install package warm-arm64 tools test-vm test-interop test-terraform test-cluster bench clean
+.PHONY: help build demo demo-cluster test test-race test-api lint install package tools test-vm test-interop test-terraform test-cluster bench clean \
+	bin/race/nodeagent $(OTHER_PLATFORMS:%=compile-%)
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
@@ -48,9 +52,21 @@ demo-cluster: build ## Roll, break and kill a real three-node etcd cluster under
 	@$(NEED) $(SIM_TOOLS) curl etcd etcdctl
 	$(SUDO) bin/ec2sim --nodes 3 --workstation packaging/examples/etcd/demo.sh packaging/examples/etcd/config.yaml
 
-test: build ## Run the unit tests, and the real binary in the simulator
+test: build $(if $(TESTFLAGS),,test-race) ## Run the unit tests, and the real binary in the simulator; without TESTFLAGS, test-race too
 	@$(NEED) $(SIM_TOOLS) sfdisk cryptsetup getfattr pvcreate pgrep strace systemctl btrfs promtool prometheus-node-exporter
 	$(call GO_TEST) -parallel 6 ./...
+
+test-race: bin/race/nodeagent ## Run the unit tests, and the concurrent parts of the binary, under the race detector
+	@$(NEED) $(SIM_TOOLS) pgrep
+	CGO_ENABLED=1 $(call GO_TEST) $(RACE) ./agent/... ./hooks/... ./internal/... ./volumes/...
+	$(call GO_TEST,NODEAGENT_BINARY=$(CURDIR)/$<) -parallel 4 -run 'Scripts/^(boot_first|health_|watch_)' ./cmd/nodeagent
+
+bin/race/nodeagent:
+	@$(NEED) gcc
+	CGO_ENABLED=1 go build $(RACE) -o $@ ./cmd/nodeagent
+
+test-api: $(APIDIFF) $(RELEASE_DIRS) ## Check that the exported Go API of each release still works
+	packaging/check-api $^
 
 # The cache records absolute paths, so one shared with another checkout gives false findings.
 lint: export GOLANGCI_LINT_CACHE := $(TOOLS)/lint
@@ -63,16 +79,16 @@ lint: $(GOLANGCI_LINT) ## Run golangci-lint, go vet and shellcheck
 install: build ## Install the binary as $(PREFIX)/bin/nodeagent; `nodeagent install` adds the units
 	$(if $(DESTDIR),,$(SUDO)) install -D bin/nodeagent $(DESTDIR)$(PREFIX)/bin/nodeagent
 
-package: $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm build warm-arm64 ## Build deb, rpm and bare binaries for amd64 and arm64 in dist/
+package: $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm build $(OTHER_PLATFORMS:%=compile-%) ## Build the debs, rpms and bare binaries in dist/
 	packaging/build-packages $< $(VERSION)
 
-# The SDK takes minutes to compile and keeps only one core busy, so with -j both architectures go at once.
-warm-arm64:
-	GOARCH=arm64 go build -o /dev/null ./cmd/nodeagent
+# The SDK takes minutes to compile and keeps only one core busy, so with -j all platforms go at once.
+$(OTHER_PLATFORMS:%=compile-%): compile-%:
+	GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) go build -o /dev/null ./cmd/nodeagent
 
 # The boots take longest, so beside other targets they go first.
 test-vm: package $(TOOLS)/vm-image ## Check the packages, and boot them under systemd and cloud-init in QEMU
-	@$(NEED) ip qemu-system-x86_64 nc.openbsd lintian rpm
+	@$(NEED) qemu-system-x86_64 qemu-aarch64-static nc.openbsd lintian rpm $(SIM_TOOLS)
 	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image $(OFFLINE) nice -n -10) -tags vm ./packaging/vm
 
 test-interop: build $(TOOLS)/conda $(METADATA_MOCK) ## Run the AWS calls against moto and Amazon's metadata mock
@@ -92,7 +108,7 @@ bench: build ## Print boot times as ratios to the floor, beside an AWS CLI scrip
 	@$(NEED) $(SIM_TOOLS) /usr/bin/aws
 	@$(call GO_TEST) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./cmd/nodeagent
 
-tools: $(GOLANGCI_LINT) $(TOOLS)/vm-image $(TOOLS)/conda $(MONGODB) $(METADATA_MOCK) $(RELEASE_DIRS) ## Fetch and build what the targets keep in .cache/
+tools: $(GOLANGCI_LINT) $(TOOLS)/vm-image $(TOOLS)/conda $(MONGODB) $(METADATA_MOCK) $(APIDIFF) ## Fetch and build what the targets keep in .cache/
 
 clean: ## Remove what was built
 	rm -rf bin dist

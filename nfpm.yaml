@@ -29,6 +29,16 @@ contents:
   - src: packaging/userdata/require-volumes.conf
     dst: /usr/share/nodeagent/
     file_info: {mode: 0644}
+  - {src: bin/share/man/*.gz, dst: /usr/share/man/man1/, file_info: {mode: 0644}}
+  - {src: bin/share/bash, dst: /usr/share/bash-completion/completions/nodeagent, file_info: {mode: 0644}}
+  - {src: bin/share/fish, dst: /usr/share/fish/vendor_completions.d/nodeagent.fish, file_info: {mode: 0644}}
+  - {src: bin/share/zsh, dst: /usr/share/zsh/vendor-completions/_nodeagent, packager: deb, file_info: {mode: 0644}}
+  - {src: bin/share/zsh, dst: /usr/share/zsh/site-functions/_nodeagent, packager: rpm, file_info: {mode: 0644}}
+  - src: packaging/package/needrestart.conf
+    dst: /etc/needrestart/conf.d/nodeagent.conf
+    type: config|noreplace
+    packager: deb
+    file_info: {mode: 0644}
   - src: packaging/package/lintian-overrides
     dst: /usr/share/lintian/overrides/nodeagent
     packager: deb
@@ -37,6 +47,9 @@ contents:
 scripts:
   postinstall: packaging/package/postinstall
   preremove: packaging/package/preremove
+
+# For an instance store of several disks.
+recommends: [mdadm]
 
 overrides:
   deb:
