@@ -18,6 +18,7 @@ export PATH := $(PATH):/usr/sbin:/sbin
 TOOLS := $(CURDIR)/.cache
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 METADATA_MOCK := $(TOOLS)/metadata-mock-$(METADATA_MOCK_VERSION)
+NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
 APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 MONGODB := $(TOOLS)/mongodb
 RELEASE_DIRS := $(RELEASES:%=$(TOOLS)/release-%)
@@ -79,7 +80,7 @@ lint: $(GOLANGCI_LINT) ## Run golangci-lint, go vet and shellcheck
 install: build ## Install the binary as $(PREFIX)/bin/nodeagent; `nodeagent install` adds the units
 	$(if $(DESTDIR),,$(SUDO)) install -D bin/nodeagent $(DESTDIR)$(PREFIX)/bin/nodeagent
 
-package: $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm build $(OTHER_PLATFORMS:%=compile-%) ## Build the debs, rpms and bare binaries in dist/
+package: $(NFPM) build $(OTHER_PLATFORMS:%=compile-%) ## Build the debs, rpms and bare binaries in dist/
 	packaging/build-packages $< $(VERSION)
 
 # The SDK takes minutes to compile and keeps only one core busy, so with -j all platforms go at once.
@@ -88,8 +89,8 @@ $(OTHER_PLATFORMS:%=compile-%): compile-%:
 
 # The boots take longest, so beside other targets they go first.
 test-vm: package $(TOOLS)/vm-image ## Check the packages, and boot them under systemd and cloud-init in QEMU
-	@$(NEED) qemu-system-x86_64 qemu-aarch64-static nc.openbsd lintian rpm $(SIM_TOOLS)
-	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image $(OFFLINE) nice -n -10) -tags vm ./packaging/vm
+	@$(NEED) qemu-system-x86_64 qemu-aarch64-static nc.openbsd lintian man rpm $(SIM_TOOLS)
+	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image NFPM=$(NFPM) $(OFFLINE) nice -n -10) -tags vm ./packaging/vm
 
 test-interop: build $(TOOLS)/conda $(METADATA_MOCK) ## Run the AWS calls against moto and Amazon's metadata mock
 	@$(NEED) $(SIM_TOOLS)

@@ -31,6 +31,7 @@ func TestBoots(t *testing.T) {
 	both.Go(func() {
 		_ = node00.step(t, "shell userdata with the bare binary", firstBoot) &&
 			node00.step(t, "reboot with the NVMe order changed and the API down", reboot) &&
+			node00.step(t, "the check follows the service", stopAndStartService) &&
 			node00.step(t, "power cut while writing", func(t *testing.T, n *node) { synced = cutPower(t, n) })
 	})
 	both.Go(func() {
@@ -45,7 +46,8 @@ func TestBoots(t *testing.T) {
 	_ = !t.Failed() &&
 		node00.step(t, "baked image without its volumes", func(t *testing.T, n *node) { bootWithoutVolumes(t, n, node01.root.Path()) }) &&
 		node00.step(t, "takeover finds every synced write", func(t *testing.T, n *node) { takeOver(t, n, dead, synced) }) &&
-		node00.step(t, "upgrade and removal disturb nothing", upgradeAndRemove) &&
+		node00.step(t, "the deb's upgrade and removal disturb nothing", upgradeAndRemoveDeb) &&
+		node00.step(t, "nor do the rpm's", installUpgradeAndRemoveRPM) &&
 		node00.step(t, "termination drains and detaches", terminate)
 }
 
@@ -66,10 +68,26 @@ func (n *node) expectServing(t *testing.T) {
 	n.expect(t, "findmnt -no FSTYPE /srv/data; findmnt -no FSTYPE /srv/log", "xfs", "ext4")
 	n.expect(t, "for m in /srv/data /srv/log; do lsblk -no SERIAL $(findmnt -no SOURCE $m); done", serial(n.data), serial(n.log))
 	n.expect(t, "cat /run/db-saw", n.data.ID, n.log.ID)
-	n.expect(t, "cat /var/log/calls-"+n.instance.ID, "configure", "health")
+	n.expect(t, "cat /var/log/calls-"+n.instance.ID, "prepare", "configure", "health")
 	n.expect(t, "systemctl list-units --failed --no-legend")
 	n.expect(t, "journalctl --boot | sed -n '/ordering cycle/Ip'")
-	n.run(t, "nodeagent status")
+	n.awaitHealth(t, "healthy", 0)
+	expectText(t, "the check's cgroup", n.run(t, "cat /run/check-cgroup"), watchUnit)
+}
+
+// awaitHealth waits for a check to have run in this boot, and for status to show a state.
+func (n *node) awaitHealth(t *testing.T, state string, exitCode int) {
+	t.Helper()
+	n.await(t, fmt.Sprintf(`test -s /run/check-cgroup; code=0; nodeagent status --output json >/run/status.json || code=$?
+		grep '"health": "%s"' /run/status.json; ((code == %d))`, state, exitCode))
+}
+
+func stopAndStartService(t *testing.T, n *node) {
+	n.run(t, "systemctl stop db")
+	n.awaitHealth(t, "unhealthy", 1)
+	n.await(t, "grep -x inactive /var/log/nodeagent/hooks.log")
+	n.run(t, "systemctl start db")
+	n.awaitHealth(t, "healthy", 0)
 }
 
 func firstBoot(t *testing.T, n *node) {
@@ -179,39 +197,8 @@ func takeOver(t *testing.T, n *node, dead *sim.Instance, synced int) {
 	n.expect(t, "awk '$2 == \"/srv/data\" {print $1}' /etc/fstab", "/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_"+serial(n.data))
 }
 
-func upgradeAndRemove(t *testing.T, n *node) {
-	// Any restart changes an invocation id, and a mount made again comes with a line in the kernel's log.
-	const snapshot = `systemctl daemon-reload
-		systemctl show -p ActiveState,MainPID,InvocationID db
-		grep /srv/ /proc/self/mountinfo /etc/fstab
-		dmesg | grep -cE 'XFS|EXT4'
-		ps -o pid=,comm= $(cat /run/hook-daemon.pid)`
-	const agentUnits = "systemctl show -p ActiveState,InvocationID " + allUnits
-	before, unitsBefore := strings.Fields(n.run(t, snapshot)), strings.Fields(n.run(t, agentUnits))
-
-	n.run(t, `cd /run; curl -fsSO http://`+serverAddress+`/dist/nodeagent_amd64.deb
-		dpkg-deb --raw-extract nodeagent_amd64.deb next
-		sed -i 's/^Version: /&1:/' next/DEBIAN/control
-		sed -i 's/^Description=.*/Description=upgraded/' next/usr/lib/systemd/system/*
-		dpkg-deb -Znone --build next next.deb
-		systemctl disable `+watchUnit+`
-		dpkg --install next.deb`)
-	n.expect(t, "systemctl show --value -p Description "+allUnits, "upgraded", "upgraded", "upgraded")
-	n.expect(t, "systemctl is-enabled "+allUnits, "enabled", "enabled", "disabled")
-	n.expect(t, snapshot, before...)
-	n.expect(t, agentUnits, unitsBefore...)
-
-	n.run(t, "systemctl enable "+watchUnit+"; dpkg --purge nodeagent")
-	n.expect(t, snapshot, before...)
-	n.expect(t, "find /usr/bin /usr/lib/systemd /etc/systemd -name 'nodeagent*'")
-	n.expectStates(t, "inactive", watchUnit)
-}
-
 func terminate(t *testing.T, n *node) {
-	n.run(t, "dpkg --install /run/nodeagent_amd64.deb")
-	n.expect(t, "systemctl is-enabled "+allUnits, "enabled", "enabled", "enabled")
-	n.expectStates(t, "inactive", watchUnit)
-	n.run(t, "systemctl start "+watchUnit)
+	install(t, n, "dpkg --install nodeagent_amd64.deb")
 
 	// Termination would free the volumes too, so they are looked at just before it.
 	held := make(chan bool, 1)

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"nodeagent/cmd/ec2sim/sim"
+	"nodeagent/cmd/ec2sim/simtest"
 )
 
 // A node is an Auto Scaling group of one in an account of its own, and its present instance.
@@ -27,13 +28,14 @@ type node struct {
 	instance        *sim.Instance
 	root, data, log *sim.Volume
 	port            int
+	// served is a directory that the guest can fetch from, as /served/.
+	served string
 	// owner is the test that the node lasts for.
 	owner *testing.T
 }
 
 func newNode(t *testing.T, id string) *node {
-	n := &node{cloud: sim.NewCloud(), owner: t}
-	t.Cleanup(n.cloud.Close)
+	n := &node{cloud: simtest.NewCloud(t), served: t.TempDir(), owner: t}
 	n.group = n.cloud.AddGroup(&sim.Group{Name: "db-" + id, Tags: map[string]string{"node_id": id}, LaunchHook: "launch", TerminateHook: "drain"})
 	return n
 }
@@ -66,6 +68,7 @@ func (n *node) launch(t *testing.T, image, userdata string) {
 	mux := http.NewServeMux()
 	mux.Handle("/", n.cloud.Handler(instance))
 	mux.Handle("/dist/", http.StripPrefix("/dist/", http.FileServer(http.Dir(dist))))
+	mux.Handle("/served/", http.StripPrefix("/served/", http.FileServer(http.Dir(n.served))))
 	for name, content := range map[string]string{"meta-data": "instance-id: " + instance.ID, "user-data": userdata, "vendor-data": ""} {
 		mux.HandleFunc("/seed/"+name, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, content) })
 	}

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"debug/elf"
 	"fmt"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -16,7 +17,10 @@ import (
 	"nodeagent/packaging"
 )
 
-const dist = "../../dist/"
+const (
+	dist         = "../../dist/"
+	nativeBinary = dist + "nodeagent-linux-" + runtime.GOARCH
+)
 
 var architectures = []struct {
 	name, rpmName string
@@ -24,7 +28,7 @@ var architectures = []struct {
 }{{"amd64", "x86_64", elf.EM_X86_64}, {"arm64", "aarch64", elf.EM_AARCH64}}
 
 func TestSums(t *testing.T) {
-	want := map[string]string{}
+	want := map[string]string{"nodeagent-darwin-arm64": sum(readFile(t, dist+"nodeagent-darwin-arm64"))}
 	for _, arch := range architectures {
 		for _, name := range []string{"nodeagent-linux-" + arch.name, "nodeagent_" + arch.name + ".deb", "nodeagent_" + arch.name + ".rpm"} {
 			want[name] = sum(readFile(t, dist+name))
@@ -53,7 +57,6 @@ func TestLintian(t *testing.T) {
 	}
 }
 
-// No guest installs the rpm, so it is compared with what the guests do install.
 func TestRPM(t *testing.T) {
 	for _, arch := range architectures {
 		query := func(format string) string {
@@ -66,6 +69,16 @@ func TestRPM(t *testing.T) {
 			"/usr/share/nodeagent/config.example.yaml -rw-r--r-- root " + sum(readFile(t, "../config.example.yaml")),
 			"/usr/share/nodeagent/require-volumes.conf -rw-r--r-- root " + sum(readFile(t, "../userdata/require-volumes.conf")),
 		}
+		for path, shell := range map[string]string{
+			"bash-completion/completions/nodeagent": "bash", "fish/vendor_completions.d/nodeagent.fish": "fish", "zsh/site-functions/_nodeagent": "zsh",
+		} {
+			want = append(want, "/usr/share/"+path+" -rw-r--r-- root "+sum(onHost(t, nativeBinary, "completion", shell)))
+		}
+		pages, err := filepath.Glob("../../bin/share/man/*")
+		must(t, err)
+		for _, page := range pages {
+			want = append(want, "/usr/share/man/man1/"+filepath.Base(page)+" -rw-r--r-- root "+sum(readFile(t, page)))
+		}
 		for name, unit := range packaging.Units() {
 			want = append(want, "/usr/lib/systemd/system/"+name+" -rw-r--r-- root "+sum(string(unit)))
 		}
@@ -77,11 +90,25 @@ func TestRPM(t *testing.T) {
 			t.Errorf("the %s rpm's scripts (-want +got):\n%s", arch.name, diff)
 		}
 		expectText(t, "the rpm's architecture and needs", query("%{ARCH}:[ %{REQUIRENAME}]"), "^"+arch.rpmName+":.* e2fsprogs util-linux xfsprogs")
+		expectText(t, "what the rpm recommends", query("[%{RECOMMENDNAME}]"), "^mdadm$")
 	}
 }
 
+func TestDeb(t *testing.T) {
+	const deb = dist + "nodeagent_amd64.deb"
+	root := t.TempDir()
+	onHost(t, "dpkg-deb", "--extract", deb, root)
+	expectText(t, "what the deb recommends", onHost(t, "dpkg-deb", "--field", deb, "Recommends"), "^mdadm\n")
+	expectText(t, "a man page", onHost(t, "man", "--manpath", root+"/usr/share/man", "nodeagent-attach"), "--dry-run")
+	expectText(t, "bash's completion", onHost(t, "bash", "-ec", `source "$0"; complete -p nodeagent`, root+"/usr/share/bash-completion/completions/nodeagent"), "nodeagent")
+	// needrestart's config is Perl, and maps patterns to whether a unit may be restarted.
+	const spared = `do shift or $@ and die $@; while (($p, $restart) = each %{$nrconf{override_rc}}) { print join " ", grep { /$p/ && !$restart } @ARGV }`
+	args := append([]string{"-e", spared, root + "/etc/needrestart/conf.d/nodeagent.conf", "db.service"}, strings.Fields(allUnits)...)
+	expectText(t, "the units that needrestart spares", onHost(t, "perl", args...), "^"+allUnits+"$")
+}
+
 func TestExampleConfigIsValid(t *testing.T) {
-	expectText(t, "validate", onHost(t, dist+"nodeagent-linux-"+runtime.GOARCH, "validate", "--config", "../config.example.yaml"), "is valid")
+	expectText(t, "validate", onHost(t, nativeBinary, "validate", "--config", "../config.example.yaml"), "is valid")
 }
 
 func publishedSums(t *testing.T) map[string]string {

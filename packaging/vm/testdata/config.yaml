@@ -8,5 +8,14 @@ volumes:
     mount: /srv/log
     filesystem: ext4
     fstab: false
-hooks: {script: /etc/nodeagent/hooks.sh}
+hooks:
+  script: /etc/nodeagent/hooks.sh
+  prepare: echo prepare >>"/var/log/calls-$INSTANCE_ID"
+health:
+  check: |
+    test -s /run/check-cgroup || cat /proc/self/cgroup >/run/check-cgroup
+    systemctl is-active db
+  every: 5s
+  timeout: 2m
+  failures: 2
 lifecycle: {launch_hook: launch, terminate_hook: drain}
