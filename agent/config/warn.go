@@ -66,12 +66,14 @@ func (r *report) warnOfOptions(v volumes.Spec, key string) {
 	afterFlag := false
 	for i, item := range v.MkfsOptions {
 		key, words := fmt.Sprintf("%smkfs_options[%d]", key, i), strings.Fields(item)
-		isFlag := strings.HasPrefix(strings.TrimSpace(item), "-")
+		isFlag := strings.HasPrefix(item, "-")
 		switch {
 		case !isFlag && !afterFlag:
 			r.warn(key, problem.New("%q follows no flag, so mkfs will refuse it", item).WithRemedy("start a flag with -, and quote a value that holds a comma"))
 		case isFlag && slices.ContainsFunc(words[1:], uuidOption.MatchString):
 			r.warn(key, errUUID)
+		case isFlag && len(words) > 1 && len(words[0]) != len("-i") && !strings.HasPrefix(item, "-L"):
+			r.warn(key, problem.New("mkfs gets %q as one argument", item).WithRemedy("give each word as an item of its own"))
 		case isFlag && strings.ContainsAny(item, `"'`):
 			r.warn(key, problem.New("mkfs gets the quotes in %s as typed", item).WithRemedy("give the flag and its value as two items"))
 		}

@@ -36,6 +36,7 @@ func TestLikelyMistakesGetOneWarning(t *testing.T) {
 		aVolume + "mkfs_options: [i size=512]":                        "follows no flag",
 		aVolume + "mkfs_options: [-m uuid=1]":                         "UUID",
 		aVolume + `mkfs_options: [-L "a b"]`:                          "quotes",
+		aVolume + "mkfs_options: [-isize=512 -K]":                     "one argument",
 		aVolume + "options: [noatime nodev]":                          "not one mount option",
 		"files: [{path: /a, content: 'hunter2 {NODE-IP} {NODE-IP}'}]": "write {node_ip}",
 		"files: [{path: /a, source: 'ssm://a/b'}]":                    "three slashes",
