@@ -194,16 +194,18 @@ func (c *Cluster) Serving() (serving []*Node) {
 // Whole reports whether every group has a node that is serving.
 func (c *Cluster) Whole() bool { return len(c.Serving()) == len(c.Groups()) }
 
-// AwaitWhole waits until Whole. It gives up, with that node's log, as soon as a launch fails.
+// AwaitWhole waits until Whole. It gives up, with that node's log, if a launch fails in a group that it waits for.
 func (c *Cluster) AwaitWhole() error {
-	known := len(slices.DeleteFunc(c.Nodes(), func(n *Node) bool { return !n.failed() }))
+	past := slices.DeleteFunc(c.Nodes(), func(n *Node) bool { return !c.Cloud.Ended(n.Instance) })
 	for ; !c.Whole(); time.Sleep(50 * time.Millisecond) {
 		if err := c.Err(); err != nil {
 			return err
 		}
-		if failed := slices.DeleteFunc(c.Nodes(), func(n *Node) bool { return !n.failed() }); len(failed) > known {
-			n := failed[len(failed)-1]
-			return fmt.Errorf("%s in %s failed to launch:\n%s", n.ID, n.Group.Name, n.System.Journal(""))
+		serving := c.Serving()
+		for _, n := range c.Nodes() {
+			if n.failed() && !slices.Contains(past, n) && !slices.ContainsFunc(serving, func(other *Node) bool { return other.Group == n.Group }) {
+				return fmt.Errorf("%s in %s failed to launch:\n%s", n.ID, n.Group.Name, n.System.Journal(""))
+			}
 		}
 	}
 	return nil

@@ -20,11 +20,11 @@ var Agent = sync.OnceValue(func() string {
 	if path := os.Getenv("NODEAGENT_BINARY"); path != "" {
 		return path
 	}
-	return Build("nodeagent")
+	return build()
 })
 
-// Build compiles a program in cmd/, and returns its path. It panics if it cannot.
-func Build(program string) string {
+// build panics if it cannot, since no test could run.
+func build() string {
 	root := filepath.Dir(goTool("env", "GOMOD"))
 	// Test binaries of several packages run at once. The first builds, and the others find it up to date.
 	lock, err := os.Open(root)
@@ -35,8 +35,8 @@ func Build(program string) string {
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
 		panic(err)
 	}
-	path := filepath.Join(root, "bin", "test", program)
-	goTool("build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w -X main.version=0.0.0-test", "-o", path, "nodeagent/cmd/"+program)
+	path := filepath.Join(root, "bin", "test", "nodeagent")
+	goTool("build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w -X main.version=0.0.0-test", "-o", path, "nodeagent/cmd/nodeagent")
 	dependOnSources(root)
 	return path
 }

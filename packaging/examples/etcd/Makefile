@@ -11,7 +11,7 @@ apply:
 	$(TF) apply
 
 roll:
-	nodeagent roll $(ROLLFLAGS) $$($(TF) output -raw group_names)
+	nodeagent roll --cluster etcd --surge $(ROLLFLAGS)
 
 simulate:
-	$(MAKE) -C ../../.. test-cluster
+	$(MAKE) -C ../../.. demo-cluster
