@@ -77,9 +77,15 @@ func TestEtcdGainsAMemberAndReplacesALostOne(t *testing.T) {
 	c.Sh("sim add 03; sim wait")
 
 	c.On("03").Sh("systemctl stop etcd; rm -r /var/lib/etcd/data")
+	c.Sh("sim kill 03")
+	c.Until("etcd to refuse the empty member", func() bool {
+		n := c.Node("03")
+		return n != nil && strings.Contains(n.System.Journal("etcd"), "has already been bootstrapped")
+	})
 	change("remove " + c.Sh(etcdctl+"member list | grep etcd-03 | cut -d, -f1"))
 	change("add 03 --peer-urls=http://etcd-03.etcd.internal:2380")
-	replacing(c, 1, "nodeagent roll --cluster etcd --all etcd-03")
+	c.On("03").Sh("systemctl restart nodeagent")
+	c.UntilWhole()
 
 	if members := c.Sh(etcdctl + "member list"); strings.Count(members, ", started") != 4 {
 		t.Errorf("the members are:\n%s", members)

@@ -45,13 +45,15 @@ func newNamespaces() (*namespaces, error) {
 
 // enter runs work on a thread inside the namespaces. Its paths, sockets and child processes are
 // those of the inside, but any goroutine that it starts is outside again.
-func (n *namespaces) enter(work func() error) error {
+func (n *namespaces) enter(work func() error) error { return n.enterOnly(namespaceKinds, work) }
+
+func (n *namespaces) enterOnly(kinds int, work func() error) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread() // never unlocked, so that the thread ends with this goroutine
 		if err := unix.Unshare(unix.CLONE_FS); err != nil {
 			done <- os.NewSyscallError("unshare", err)
-		} else if err := unix.Setns(n.pidfd, namespaceKinds); err != nil {
+		} else if err := unix.Setns(n.pidfd, kinds); err != nil {
 			done <- os.NewSyscallError("setns", err)
 		} else {
 			done <- work()

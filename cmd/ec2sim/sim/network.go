@@ -73,8 +73,8 @@ func (m *Machine) Dial(ctx context.Context, network, address string) (conn net.C
 	if inside == nil {
 		return nil, errPoweredOff
 	}
-	// Unlike Do, this holds no lock while it waits for a peer that is down.
-	err = inside.enter(func() (err error) {
+	// Unlike Do, this holds neither the lock nor the mounts while it waits for a peer that is down.
+	err = inside.enterOnly(unix.CLONE_NEWNET, func() (err error) {
 		conn, err = new(net.Dialer).DialContext(ctx, network, address)
 		return err
 	})

@@ -20,7 +20,7 @@ was_added() {
 configure_cluster_node() {
   local node_id=$1 node_ip=$2 peer members=() state=new
   for peer in $PEERS; do members+=("$peer=$(url "$peer" 2380)"); done
-  if [[ ! -d $MOUNT_PATH/data/member ]] && was_added "$node_id"; then state=existing; fi
+  if [[ ! -d $MOUNT_PATH/data/member/wal ]] && was_added "$node_id"; then state=existing; fi
 
   # etcd reads the INITIAL settings only with an empty data directory. A returning member keeps its id.
   cat >/etc/default/etcd <<END
