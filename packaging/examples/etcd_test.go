@@ -78,9 +78,9 @@ func TestEtcdGainsAMemberAndReplacesALostOne(t *testing.T) {
 
 	c.On("03").Sh("systemctl stop etcd; rm -r /var/lib/etcd/data")
 	c.Sh("sim kill 03")
-	c.Until("etcd to refuse the empty member", func() bool {
+	c.Until("the hook to refuse the empty member", func() bool {
 		n := c.Node("03")
-		return n != nil && strings.Contains(n.System.Journal("etcd"), "has already been bootstrapped")
+		return n != nil && strings.Contains(n.System.Journal("nodeagent"), "Member 03 has run before")
 	})
 	change("remove " + c.Sh(etcdctl+"member list | grep etcd-03 | cut -d, -f1"))
 	change("add 03 --peer-urls=http://etcd-03.etcd.internal:2380")

@@ -4,23 +4,31 @@
 
 url() { echo "http://etcd-$1.$DOMAIN:$2"; }
 
-# A member is "unstarted" from `etcdctl member add` until it first joins. One that has lost its data
-# is not, and etcd then refuses to let it back in, since it has forgotten its votes.
-was_added() {
-  local peer
+# Prints how a member with no data must start, going by the first peer that answers. Started as new
+# beside a running cluster, it could found a second one.
+initial_state() {
+  local node_id=$1 peer listed=
   for peer in $PEERS; do
-    [[ $peer != "$1" ]] || continue
-    if [[ $(etcdctl --command-timeout=1s --endpoints="$(url "$peer" 2379)" member list 2>/dev/null) == *"unstarted, , $(url "$1" 2380),"* ]]; then
-      return 0
-    fi
+    if [[ $peer != "$node_id" ]] && listed=$(etcdctl --command-timeout=1s --endpoints="$(url "$peer" 2379)" member list 2>/dev/null); then break; fi
   done
-  return 1
+  case $listed in
+    *"$(url "$node_id" 2379)"*)
+      echo "Member $node_id has run before, but has no data. Use etcdctl to remove it and add it again." >&2
+      return 1
+      ;;
+    *"unstarted, , $(url "$node_id" 2380)"*) echo existing ;;
+    "" | *"$(url "$node_id" 2380)"*) echo new ;;
+    *)
+      echo "The cluster has no member $node_id. Use etcdctl to add it." >&2
+      return 1
+      ;;
+  esac
 }
 
 configure_cluster_node() {
-  local node_id=$1 node_ip=$2 peer members=() state=new
+  local node_id=$1 node_ip=$2 peer members=() state=existing
   for peer in $PEERS; do members+=("$peer=$(url "$peer" 2380)"); done
-  if [[ ! -d $MOUNT_PATH/data/member/wal ]] && was_added "$node_id"; then state=existing; fi
+  [[ -d $MOUNT_PATH/data/member/wal ]] || state=$(initial_state "$node_id")
 
   # etcd reads the INITIAL settings only with an empty data directory. A returning member keeps its id.
   cat >/etc/default/etcd <<END
