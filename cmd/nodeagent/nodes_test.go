@@ -59,6 +59,11 @@ func TestNodes(t *testing.T) {
 			c.cloud.With(func() { publish(c.first[0], "healthy", time.Now().Add(-16*time.Minute)) })
 			c.ends(c.run("nodes --cluster db"), 1, "unknown")
 		},
+		"an instance that ends between two calls": func(c *scriptedCluster) {
+			c.cloud.Freeze(c.groups[0], 1)
+			c.cloud.Terminate(c.first[0])
+			c.ends(c.run("nodes --cluster db"), 1, "unknown", "the instance is terminated")
+		},
 		"a tag cannot control the terminal": func(c *scriptedCluster) {
 			c.report(c.first[0], "unhealthy a\x7f\tb\nc")
 			c.ends(c.run("nodes db-0"), 1, "a  b c")
