@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -72,7 +73,11 @@ func watchCommand(in *invocation) *cobra.Command {
 		Use: "watch", GroupID: onNode, Args: noArguments,
 		Short:   "Check health and make backups; on termination or a Spot notice, drain and detach",
 		Example: "  nodeagent watch --log-format json",
-		RunE:    in.agentAction(func(ctx context.Context, a *agent.Agent) error { return a.Watch(ctx) }),
+		RunE: in.agentAction(func(ctx context.Context, a *agent.Agent) error {
+			// It lives beside a database, and makes so little garbage that collecting it early costs nothing.
+			debug.SetGCPercent(25)
+			return a.Watch(ctx)
+		}),
 	}
 }
 
