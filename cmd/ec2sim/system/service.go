@@ -14,6 +14,7 @@ const restartDelay = time.Second
 
 // A service is a unit from one start until it stops for good. System.mu guards state and current.
 type service struct {
+	unit unit
 	stop context.CancelFunc
 	// started is closed when the start has succeeded or failed, and done when nothing of it runs.
 	started, done chan struct{}
@@ -23,9 +24,9 @@ type service struct {
 	current *invocation
 }
 
-// Start starts a unit unless it is running. The function that it returns waits for the outcome.
-func (s *System) Start(name string) (wait func() error, err error) {
-	u, err := s.unit(unitName(name))
+// start starts a unit unless it is running. The function that it returns waits for the outcome.
+func (s *System) start(name string) (wait func() error, err error) {
+	u, err := s.unit(name)
 	if err != nil {
 		return nil, err
 	}
@@ -37,9 +38,9 @@ func (s *System) Start(name string) (wait func() error, err error) {
 	running := s.services[u.name]
 	if running == nil || running.state == "inactive" || running.state == "failed" {
 		ctx, stop := context.WithCancel(context.Background())
-		running = &service{stop: stop, started: make(chan struct{}), done: make(chan struct{}), state: "activating"}
+		running = &service{unit: u, stop: stop, started: make(chan struct{}), done: make(chan struct{}), state: "activating"}
 		s.services[u.name] = running
-		go s.supervise(ctx, u, running)
+		go s.supervise(ctx, running)
 	}
 	return func() error {
 		<-running.started
@@ -55,10 +56,22 @@ func (s *System) unit(name string) (u unit, err error) {
 	return u, err
 }
 
-// Stop returns once a unit has stopped.
-func (s *System) Stop(name string) {
+// followers returns the services whose setting, such as PartOf, names a unit.
+func (s *System) followers(setting, name string) (names []string) {
 	s.mu.Lock()
-	running := s.services[unitName(name)]
+	defer s.mu.Unlock()
+	for other, running := range s.services {
+		if running.state != "inactive" && slices.Contains(running.unit.list(setting), name) {
+			names = append(names, other)
+		}
+	}
+	return names
+}
+
+// stop returns once a unit has stopped.
+func (s *System) stop(name string) {
+	s.mu.Lock()
+	running := s.services[name]
 	s.mu.Unlock()
 	if running != nil {
 		running.stop()
@@ -81,7 +94,7 @@ func (s *System) status(name string) (string, *invocation) {
 	return "inactive", nil
 }
 
-func (s *System) supervise(ctx context.Context, u unit, running *service) {
+func (s *System) supervise(ctx context.Context, running *service) {
 	defer close(running.done)
 	var settled sync.Once
 	report := func(state string, current *invocation, startErr error) {
@@ -94,7 +107,7 @@ func (s *System) supervise(ctx context.Context, u unit, running *service) {
 		})
 	}
 	for {
-		current, err := s.invoke(ctx, u)
+		current, err := s.invoke(ctx, running.unit)
 		if current == nil {
 			report("failed", nil, err)
 			return
@@ -107,7 +120,7 @@ func (s *System) supervise(ctx context.Context, u unit, running *service) {
 		switch {
 		case ctx.Err() != nil:
 			report("inactive", nil, err)
-		case u.restartsAfter(code):
+		case running.unit.restartsAfter(code):
 			report("activating", nil, err)
 			time.Sleep(restartDelay)
 			continue
@@ -128,13 +141,17 @@ func (u unit) restartsAfter(code int) bool {
 	return map[string]bool{"always": true, "on-failure": code != 0, "on-abnormal": code < 0, "on-abort": code < 0}[u.setting("Restart")]
 }
 
-// startRequired starts the services that a unit both requires and is ordered after, and waits for them.
+// startRequired starts, and waits for, the services that a unit both requires and is ordered after,
+// and those that it wants and that are ordered before it.
 func (s *System) startRequired(ctx context.Context, u unit) error {
-	for _, name := range u.list("Requires") {
-		if !strings.HasSuffix(name, ".service") || !slices.Contains(u.list("After"), name) {
-			continue
+	names := slices.DeleteFunc(u.list("Requires"), func(name string) bool { return !slices.Contains(u.list("After"), name) })
+	for _, name := range u.wanted {
+		if wanted, err := s.unit(name); err == nil && slices.Contains(wanted.list("Before"), u.name) {
+			names = append(names, name)
 		}
-		wait, err := s.Start(name)
+	}
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".service") }) {
+		wait, err := s.start(name)
 		if err != nil {
 			return err
 		}

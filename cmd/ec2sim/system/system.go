@@ -58,7 +58,7 @@ func Install(m *sim.Machine) (*System, error) {
 	}
 	// Packages count on their directories in /run. Some lines fail here, and systemd may not be installed.
 	_, shellErr := m.Shell("mkdir -m 1777 /run/lock; systemd-tmpfiles --create --prefix=/run || true")
-	return s, errors.Join(err, shellErr)
+	return s, errors.Join(err, shellErr, s.generate())
 }
 
 // Journal returns the output of the units whose names start with prefix, even after the machine has gone.

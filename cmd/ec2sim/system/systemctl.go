@@ -34,6 +34,9 @@ func (s *System) systemctl(args []string) (output string, code int) {
 	}
 	verb := flags.Arg(0)
 	if slices.Contains([]string{"daemon-reload", "daemon-reexec", "reset-failed"}, verb) {
+		if err := s.generate(); err != nil {
+			return err.Error() + "\n", 1
+		}
 		return "", 0
 	}
 	if flags.NArg() == 1 {
@@ -51,6 +54,13 @@ func (s *System) systemctl(args []string) (output string, code int) {
 		return "", code
 	}
 	return output, code
+}
+
+// generate runs Debian's generator for PostgreSQL, without which postgresql.service would start nothing.
+func (s *System) generate() error {
+	const generator = "/lib/systemd/system-generators/postgresql-generator"
+	_, err := s.machine.Shell(fmt.Sprintf("rm -rf %[1]s; mkdir -p %[1]s; [[ ! -x %[2]s ]] || %[2]s %[1]s", generatedUnits, generator))
+	return err
 }
 
 func (s *System) query(verb, name string) (answer string, code int, isQuery bool) {
@@ -82,13 +92,15 @@ func (s *System) change(verb, name string, f systemctlFlags) error {
 	state, current := s.status(name)
 	switch verb {
 	case "start":
-		wait, err := s.Start(name)
+		wait, err := s.start(name)
 		if err != nil || f.noBlock {
 			return err
 		}
 		return wait()
 	case "stop":
-		s.Stop(name)
+		for _, part := range append(s.followers("PartOf", name), name) {
+			s.stop(part)
+		}
 		return nil
 	case "try-restart":
 		if state != "active" {
@@ -96,13 +108,22 @@ func (s *System) change(verb, name string, f systemctlFlags) error {
 		}
 		fallthrough
 	case "restart", "reload-or-restart":
-		s.Stop(name)
-		return s.change("start", name, f)
+		for _, part := range append(s.followers("PartOf", name), name) {
+			s.stop(part)
+			if err := s.change("start", part, f); err != nil {
+				return err
+			}
+		}
+		return nil
 	case "reload":
 		if current == nil || current.unit.setting("ExecReload") == "" {
 			return errors.New("it is not active, or has no ExecReload")
 		}
-		return current.runAll(context.Background(), "ExecReload")
+		err := current.runAll(context.Background(), "ExecReload")
+		for _, follower := range s.followers("ReloadPropagatedFrom", name) {
+			err = errors.Join(err, s.change("reload", follower, f))
+		}
+		return err
 	case "kill":
 		if current != nil {
 			current.signal(f.signal)

@@ -11,15 +11,17 @@ import (
 	"strings"
 )
 
-const localUnits = "/etc/systemd/system/"
+const localUnits, generatedUnits = "/etc/systemd/system/", "/run/systemd/generator/"
 
 // unitDirs are in order of precedence.
-var unitDirs = []string{localUnits, "/run/systemd/system/", "/usr/local/lib/systemd/system/", "/lib/systemd/system/", "/usr/lib/systemd/system/"}
+var unitDirs = []string{localUnits, "/run/systemd/system/", generatedUnits, "/usr/local/lib/systemd/system/", "/lib/systemd/system/", "/usr/lib/systemd/system/"}
 
 // A unit is a service's file and its drop-ins. The settings that matter here are in one section each.
 type unit struct {
 	name     string
 	settings map[string][]string
+	// wanted are the services that are linked in its .wants directories.
+	wanted []string
 }
 
 func unitName(name string) string {
@@ -32,14 +34,18 @@ func unitName(name string) string {
 // readUnit runs inside the machine.
 func readUnit(name string) (unit, error) {
 	prefix, instance, _ := strings.Cut(strings.TrimSuffix(name, ".service"), "@")
-	var mains []string
+	var mains, wanted []string
 	dropIns := map[string]string{}
 	for _, file := range []string{name, strings.Replace(name, "@"+instance, "@", 1)} {
 		for _, dir := range unitDirs {
 			if _, err := os.Stat(dir + file); err == nil {
 				mains = append(mains, dir+file)
 			}
-			found, _ := filepath.Glob(dir + file + ".d/*.conf") // a name that is no pattern has none
+			links, _ := filepath.Glob(dir + file + ".wants/*.service") // a name that is no pattern has none
+			for _, path := range links {
+				wanted = append(wanted, filepath.Base(path))
+			}
+			found, _ := filepath.Glob(dir + file + ".d/*.conf")
 			for _, path := range found {
 				dropIns[filepath.Base(path)] = cmp.Or(dropIns[filepath.Base(path)], path)
 			}
@@ -58,7 +64,7 @@ func readUnit(name string) (unit, error) {
 	host, _ := os.Hostname() // it is set at boot
 	specifiers := strings.NewReplacer("%%", "%", "%n", name, "%N", strings.TrimSuffix(name, ".service"), "%p", prefix,
 		"%i", instance, "%I", strings.ReplaceAll(instance, "-", "/"), "%H", host, "%t", "/run")
-	u := unit{name, map[string][]string{}}
+	u := unit{name, map[string][]string{}, wanted}
 	for _, path := range paths {
 		text, err := os.ReadFile(path)
 		if err != nil {

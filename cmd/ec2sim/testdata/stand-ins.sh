@@ -47,9 +47,14 @@ fails kill -0 "$(tail -n1 /run/pids)"
 fails systemctl is-active simple
 
 printf '%s\n' '[Service]' Type=forking PIDFile=/run/forked 'ExecStart=/bin/sh -c "sleep 999 & echo $! >/run/forked"' >forking.service
-systemctl start forking
+# As with Debian's PostgreSQL, one unit starts and stops another.
+printf '%s\n' '[Unit]' PartOf=whole.service Before=whole.service >>forking.service
+printf '%s\n' '[Service]' Type=oneshot ExecStart=/bin/true RemainAfterExit=yes >whole.service
+mkdir whole.service.wants
+ln -s ../forking.service whole.service.wants
+systemctl start whole
 kill -0 "$(</run/forked)"
-systemctl stop forking
+systemctl stop whole
 fails kill -0 "$(</run/forked)"
 
 # A start waits for READY=1, and for what the unit requires.
