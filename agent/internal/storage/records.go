@@ -117,14 +117,19 @@ func (i intents) SetIntent(volumeID, uuid string) error {
 func (i intents) Departure(volumeID string) time.Time { return i.records.State().Departures[volumeID] }
 
 // SetDeparture only warns of a failure: a full root disk must not keep a volume from its next node.
-func (i intents) SetDeparture(volumeID string, at time.Time) {
+func (i intents) SetDeparture(volumeID string, at time.Time) { i.SetDepartures([]string{volumeID}, at) }
+
+// SetDepartures takes one synced write for all, which a handover waits for.
+func (i intents) SetDepartures(volumeIDs []string, at time.Time) {
 	i.records.Remember(func(st *state.State) {
 		if st.Departures == nil {
 			st.Departures = map[string]time.Time{}
 		}
-		st.Departures[volumeID] = at
-		if at.IsZero() {
-			delete(st.Departures, volumeID)
+		for _, id := range volumeIDs {
+			st.Departures[id] = at
+			if at.IsZero() {
+				delete(st.Departures, id)
+			}
 		}
 	})
 }
