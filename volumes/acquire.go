@@ -24,10 +24,9 @@ const (
 	usualAttach = 4 * time.Second
 	// slowAttach is when an attach stops being worth a close watch.
 	slowAttach = time.Minute
-	// handoverPace is the pause between calls while the holder is seen detaching, which most do within
-	// 4 s. It takes at most a quarter of the account's rate, and for no longer than usualDetach.
-	handoverPace = 200 * time.Millisecond
-	usualDetach  = 10 * time.Second
+	// handoverPace is the first pause while the holder is seen detaching, which most do within 4 s. It grows
+	// by a twentieth of the time since, so a detach that sticks costs the account few calls.
+	handoverPace = 100 * time.Millisecond
 	// readyPatience is how long a ready node polls as if its wait had just begun.
 	readyPatience = 10 * time.Minute
 	// staleReads is how long EC2 may go on hiding an attachment that it has accepted.
@@ -46,7 +45,7 @@ type acquisition struct {
 	all     claims
 	points  map[string]string
 	started time.Time
-	// detachSeen is when a holder was first seen letting go.
+	// detachSeen is when a holder was first seen letting go, or last did.
 	detachSeen time.Time
 	nextCall   time.Time
 	// trouble is the passing error, if any, from the latest round of calls.
@@ -130,8 +129,8 @@ func (a *acquisition) callEC2(ctx context.Context) error {
 	} else {
 		a.throttled = 0
 	}
-	if err == nil && a.handingOver() {
-		pause = handoverPace
+	if err == nil && slices.ContainsFunc(a.all.absent(), (*claim).detaching) {
+		pause = min(pause, handoverPace+time.Since(a.detachSeen)/20)
 	}
 	// Only Xen needs EC2 to confirm an attach.
 	if nvme := a.locate(a.all); nvme && !slices.ContainsFunc(a.all.absent(), func(c *claim) bool { return !c.justAccepted() }) {
@@ -146,10 +145,6 @@ func (a *acquisition) usualPause() time.Duration {
 		return poll.API(0)
 	}
 	return poll.API(time.Since(a.started))
-}
-
-func (a *acquisition) handingOver() bool {
-	return time.Since(a.detachSeen) < usualDetach && slices.ContainsFunc(a.all.absent(), (*claim).detaching)
 }
 
 func (c *claim) detaching() bool {

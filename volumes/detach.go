@@ -193,23 +193,22 @@ func (m *Manager) release(ctx context.Context, leaving claims) error {
 	// The next node can take nothing before it has the lowest id.
 	slices.SortFunc(leaving, func(a, b *claim) int { return cmp.Compare(a.id, b.id) })
 	leaving.pin()
-	asked := make([]bool, len(leaving))
+	asked := map[*claim]bool{}
 	return m.retryTransient(ctx, func() error {
+		due := slices.DeleteFunc(slices.Clone(leaving), func(c *claim) bool { return asked[c] })
+		m.noteDepartures(due)
 		var calls sync.WaitGroup
-		failures := make([]error, len(leaving))
-		for i, c := range leaving {
-			if asked[i] {
-				continue
-			}
-			m.noteDeparture(c)
-			calls.Go(func() {
-				failures[i] = c.withName(m.ebs().Detach(ctx, c.id, false))
-				if asked[i] = failures[i] == nil; asked[i] {
-					m.waiterFor(c.Name).Log.Infof("detaching %s", c.id)
-				}
-			})
+		failures := make([]error, len(due))
+		for i, c := range due {
+			calls.Go(func() { failures[i] = c.withName(m.ebs().Detach(ctx, c.id, false)) })
 		}
 		calls.Wait()
+		for i, c := range due {
+			if failures[i] == nil {
+				asked[c] = true
+				m.waiterFor(c.Name).Log.Infof("detaching %s", c.id)
+			}
+		}
 		trouble := worst(failures)
 		if trouble != nil && !ebs.Retryable(trouble) {
 			return trouble
@@ -218,10 +217,25 @@ func (m *Manager) release(ctx context.Context, leaving claims) error {
 	})
 }
 
-func (m *Manager) noteDeparture(c *claim) {
-	m.Intents.SetDeparture(c.id, time.Now())
-	if err := setup.DropIntent(m.Intents, c.id); err != nil {
-		m.waiterFor(c.Name).Log.Warnf("the record of its interrupted mkfs stays for now: %v", err)
+// batchedDepartures is what Intents may offer besides, to spare a handover one synced write for each volume.
+type batchedDepartures interface {
+	SetDepartures(volumeIDs []string, at time.Time)
+}
+
+func (m *Manager) noteDepartures(leaving claims) {
+	var ids []string
+	for _, c := range leaving {
+		ids = append(ids, c.id)
+		if err := setup.DropIntent(m.Intents, c.id); err != nil {
+			m.waiterFor(c.Name).Log.Warnf("the record of its interrupted mkfs stays for now: %v", err)
+		}
+	}
+	if batch, ok := m.Intents.(batchedDepartures); ok && len(ids) > 0 {
+		batch.SetDepartures(ids, time.Now())
+		return
+	}
+	for _, id := range ids {
+		m.Intents.SetDeparture(id, time.Now())
 	}
 }
 

@@ -29,6 +29,7 @@ func (a *acquisition) requestInOrder(ctx context.Context, wanted claims) error {
 		if err != nil || !a.ours(lowest) {
 			return err
 		}
+		a.detachSeen = time.Now() // the rest follow closely
 	}
 	a.all.pin()
 	var calls sync.WaitGroup

@@ -44,6 +44,33 @@ esac
 exec "$real" "$@"
 `
 
+// tracer runs the agent to reach the writes that it makes itself. With CRASH="own KIND N" it kills it
+// after the Nth of a kind, or with N of 0 on entering the first. With $SURVEY it lists those points.
+const tracer = `#!/bin/bash
+declare -A calls=([state]=renameat,renameat2 [fstab]=renameat,renameat2 [files]=fchownat [root]=fchown)
+trace() { strace -f -b execve -qq -e signal=none -e status=successful "$@" nodeagent run; }
+if [[ ${SURVEY-} ]]; then
+  trace -o /tmp/own -e trace=renameat,renameat2,fchownat,fchown || exit
+  for pair in 'state state.json"' 'fstab /etc/fstab"' 'files fchownat(' 'root fchown('; do
+    count=$(grep -cF "${pair#* }" /tmp/own) && seq -f "own ${pair% *} %g" 0 "$count" >>/srv/points
+  done
+  exit 0
+fi
+read -r _ kind turn <<<"$CRASH"
+die='touch /srv/crashed; ` + killAll + `'
+only=(-e "trace=${calls[$kind]}")
+[[ $kind == state ]] && only+=(-P /var/lib/nodeagent/state.json)
+[[ $kind == fstab ]] && only+=(-P /etc/fstab)
+if ((turn == 0)); then
+  trace "${only[@]}" -o /dev/null -e "inject=${calls[$kind]}:signal=KILL" && exit 0 # it was never hit
+else
+  # strace counts for each thread, so its output is counted here. The delay gives the kill time to arrive.
+  trace "${only[@]}" -o >(head -n "$turn" >/dev/null; eval "$die") -e "inject=${calls[$kind]}:delay_exit=30000"
+fi
+eval "$die"
+kill -KILL $$
+`
+
 // The hooks keep a copy of what they write on the root disk, to tell whether a rerun lost it.
 const crashHooks = `
 configure_cluster_node() {
@@ -89,10 +116,14 @@ func TestCrashAtEveryEffect(t *testing.T) {
 			t.Parallel()
 			survey := newCrashRun(t, returning, "")
 			survey.exits(0, survey.agent("survey", "SURVEY=1"))
-			points := slices.Concat(survey.passed, strings.Split(survey.sh("cat /srv/points"), "\n"))
+			ownSurvey := newCrashRun(t, returning, "own")
+			ownSurvey.exits(0, ownSurvey.agent("survey", "SURVEY=1"))
+			points := slices.Concat(survey.passed, strings.Split(survey.sh("cat /srv/points")+"\n"+ownSurvey.sh("cat /srv/points"), "\n"))
 			slices.Sort(points)
-			if !slices.ContainsFunc(points, func(p string) bool { return strings.Contains(p, "pwrite64") }) {
-				t.Fatalf("the survey found no write to interrupt: %q", points)
+			for _, write := range []string{"pwrite64", "own state 2", "own fstab 1", "own files 1", "own root 1"} {
+				if !slices.ContainsFunc(points, func(p string) bool { return strings.Contains(p, write) }) {
+					t.Fatalf("the survey found no %q to interrupt: %q", write, points)
+				}
 			}
 			for _, point := range slices.Compact(points) {
 				t.Run(point, func(t *testing.T) {
@@ -114,6 +145,7 @@ func newCrashRun(t *testing.T, returning bool, point string) *crashRun {
 		c.check(c.log.Image.Truncate(2 << 30))
 	}
 	c.configure(crashConfig)
+	c.write("/opt/tracer", tracer)
 	c.write("/etc/nodeagent/hooks.sh", crashHooks)
 	for _, tool := range []string{"blkid", "mkfs.xfs", "mkfs.ext4", "e2fsck", "mount", "xfs_growfs", "resize2fs", "dd", "cmp"} {
 		c.write("/opt/wrappers/"+tool, toolWrapper)
@@ -129,6 +161,9 @@ func (c *crashRun) agent(attempt, variable string) *sim.Process {
 	c.mu.Lock()
 	c.attempt = attempt
 	c.mu.Unlock()
+	if strings.HasPrefix(c.point, "own") && attempt != "second" {
+		return c.start("ATTEMPT="+attempt, variable, "/opt/tracer")
+	}
 	return c.start("PATH=/opt/wrappers:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "ATTEMPT="+attempt, variable, "nodeagent", "run")
 }
 
