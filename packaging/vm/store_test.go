@@ -15,8 +15,8 @@ import (
 // storeSize is enough for XFS on two disks, and little to fill with noise.
 const storeSize = 192 << 20
 
-// guestAgent runs the bare binary, and leaves its log in /run/log.
-const guestAgent = `set -a; source /etc/nodeagent/environment; agent() { nodeagent "$@" >/run/log 2>&1 && echo 0 || echo $?; }; `
+// guestAgent runs the bare binary, and leaves its log in /run/agent.log.
+const guestAgent = `set -a; source /etc/nodeagent/environment; agent() { nodeagent "$@" >/run/agent.log 2>&1 && echo 0 || echo $?; }; `
 
 // interruptedCreate stands for mdadm. It leaves what a kill between the two superblocks does, with
 // udev's half of an array on the first disk, and kills the agent.
@@ -51,7 +51,7 @@ func TestInstanceStore(t *testing.T) {
 // agent requires an exit status, and a match in the output.
 func (n *node) agent(t *testing.T, args, status, pattern string) {
 	t.Helper()
-	got, log := n.run(t, guestAgent+"agent "+args), n.run(t, "cat /run/log")
+	got, log := n.run(t, guestAgent+"agent "+args), n.run(t, "cat /run/agent.log")
 	if !strings.HasSuffix("\n"+got, "\n"+status) {
 		t.Fatalf("nodeagent %s exited with %s, want %s:\n%s", args, got, status, log)
 	}
