@@ -93,6 +93,9 @@ func (m *Manager) Detach(ctx context.Context, specs []Spec) error {
 		if d.Has(actionDetach) {
 			leaving = append(leaving, d.claim)
 		}
+		if err := setup.DropIntent(m.Intents, d.id); err != nil {
+			m.waiterFor(d.Name).Log.Warnf("the record of its interrupted mkfs stays for now: %v", err)
+		}
 	}
 	// The next node is waiting, so the calls do not wait for systemd to read fstab again.
 	var editing sync.WaitGroup
@@ -226,9 +229,6 @@ func (m *Manager) noteDepartures(leaving claims) {
 	var ids []string
 	for _, c := range leaving {
 		ids = append(ids, c.id)
-		if err := setup.DropIntent(m.Intents, c.id); err != nil {
-			m.waiterFor(c.Name).Log.Warnf("the record of its interrupted mkfs stays for now: %v", err)
-		}
 	}
 	if batch, ok := m.Intents.(batchedDepartures); ok && len(ids) > 0 {
 		batch.SetDepartures(ids, time.Now())

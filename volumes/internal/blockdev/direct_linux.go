@@ -1,6 +1,7 @@
 package blockdev
 
 import (
+	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +21,8 @@ func Ping(path string) error {
 		return err
 	}
 	defer func() { _ = unix.Munmap(block) }()
-	_, err = node.ReadAt(block, 0)
-	return err
+	if _, err := node.ReadAt(block, 0); err != nil {
+		return fmt.Errorf("a read from its disk failed: %w", err)
+	}
+	return nil
 }

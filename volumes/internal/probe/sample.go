@@ -89,7 +89,7 @@ func (s *Sample) add(data []byte, offset int64) {
 		}
 		noise := slices.Max(counts[:]) < noiseLimit
 		s.Zeros, s.Noise, s.SomeNoise = false, s.Noise && noise, s.SomeNoise || noise
-		s.SomeData = s.SomeData || !noise && counts[0]+counts[0xff] < leastPadding
+		s.SomeData = s.SomeData || !noise && counts[0]+counts[0xff] < leastPadding || isUsedJournal(block)
 	}
 	for at := 0; at+superblockSize <= len(data); at += superblockSize {
 		if superblock, ok := parseSuperblock(data[at:], offset+int64(at)); ok {

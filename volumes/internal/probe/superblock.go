@@ -8,8 +8,8 @@ import (
 
 // Superblock is an ext or XFS superblock, primary or backup.
 type Superblock struct {
-	UUID    string
-	Primary bool
+	UUID         string
+	XFS, Primary bool
 	// InProgress is the mark that mkfs.xfs clears with its last write.
 	InProgress bool
 	// Size is that of an ext filesystem, in bytes.
@@ -27,7 +27,7 @@ const (
 func parseSuperblock(b []byte, offset int64) (Superblock, bool) {
 	if string(b[:4]) == "XFSB" {
 		if blockSize := binary.BigEndian.Uint32(b[4:]); blockSize == 1<<b[120] && blockSize >= 512 {
-			return Superblock{UUID: FormatUUID(b[32:48]), Primary: offset == 0, InProgress: b[126] != 0}, true
+			return Superblock{UUID: FormatUUID(b[32:48]), XFS: true, Primary: offset == 0, InProgress: b[126] != 0}, true
 		}
 	}
 	le := binary.LittleEndian
@@ -40,6 +40,12 @@ func parseSuperblock(b []byte, offset int64) (Superblock, bool) {
 		blocks |= int64(le.Uint32(b[336:])) << 32
 	}
 	return Superblock{UUID: FormatUUID(b[104:120]), Primary: offset == extStart, Size: blocks << (10 + logBlockSize), HasErrors: le.Uint16(b[58:])&2 != 0}, true
+}
+
+// isUsedJournal knows the first block of an ext journal that has moved on from the first transaction, where mkfs leaves it.
+func isUsedJournal(b []byte) bool {
+	const header = "\xc0\x3b\x39\x98\x00\x00\x00\x04" // the magic number, and the type of a version 2 superblock
+	return len(b) >= 28 && string(b[:8]) == header && binary.BigEndian.Uint32(b[24:]) > 1
 }
 
 // FormatUUID spells 16 bytes as blkid does.

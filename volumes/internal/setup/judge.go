@@ -63,5 +63,6 @@ func interruptedMkfs(seen observation) bool {
 		return has(func(s probe.Superblock) bool { return s.Primary && s.InProgress && s.UUID == seen.intent.uuid })
 	}
 	// mkfs finishes the primary superblock last, so a finished one is data even if blkid missed it.
-	return !has(func(s probe.Superblock) bool { return s.UUID != seen.intent.uuid || s.Primary && !s.InProgress })
+	// mkfs.xfs also begins with it, so XFS without a signature has been damaged since.
+	return !has(func(s probe.Superblock) bool { return s.UUID != seen.intent.uuid || s.Primary || s.XFS })
 }
