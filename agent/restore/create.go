@@ -33,9 +33,10 @@ const (
 
 // create is step 1. It returns once every new volume is ready to attach.
 func (s session) create(ctx context.Context, nodes []*Node) error {
+	begun := time.Now()
 	for _, n := range nodes {
 		for _, v := range n.Volumes {
-			if err := s.createVolume(ctx, n, v); err != nil {
+			if err := s.createVolume(ctx, n, v, begun); err != nil {
 				return fmt.Errorf("%s: volume %s: %w", n.Group, v.Name, err)
 			}
 		}
@@ -50,11 +51,11 @@ func (s session) create(ctx context.Context, nodes []*Node) error {
 }
 
 // createVolume tries a fixed sequence of client tokens, since EC2 refuses one whose volume has failed or gone.
-func (s session) createVolume(ctx context.Context, n *Node, v *NewVolume) error {
-	var firstRefusal time.Time
-	token := 0
+func (s session) createVolume(ctx context.Context, n *Node, v *NewVolume, begun time.Time) error {
+	token, refused := 0, false
 	return s.until(ctx, func(ctx context.Context) error {
-		if !firstRefusal.IsZero() {
+		settled := refused && time.Since(begun) > settleTime
+		if refused {
 			if err := s.findCreated(ctx, n, v); err != nil {
 				return err
 			}
@@ -63,11 +64,9 @@ func (s session) createVolume(ctx context.Context, n *Node, v *NewVolume) error 
 			created, err := s.aws.EC2.CreateVolume(ctx, s.volumeRequest(n, v, digest(n.run, v.Snapshot, token)))
 			code := awserr.Code(err)
 			// EC2 also says these of a volume that an earlier request made, and that it may not list yet.
-			if code == "IdempotentParameterMismatch" || code == "VolumeLimitExceeded" {
-				firstRefusal = cmp.Or(firstRefusal, time.Now())
-				if time.Since(firstRefusal) < settleTime {
-					return poll.Pending("EC2 to list any volume that an earlier request made from %s", v.Snapshot)
-				}
+			if !settled && (code == "IdempotentParameterMismatch" || code == "VolumeLimitExceeded") {
+				refused = true
+				return poll.Pending("EC2 to list any volume that an earlier request made from %s", v.Snapshot)
 			}
 			if err != nil && code != "IdempotentParameterMismatch" {
 				return awserr.Explain(err)

@@ -103,13 +103,15 @@ func (r *replacement) advance(ctx context.Context, group asg.Group) (awaited str
 		state := Instance{member.ID, member.Lifecycle}
 		r.seen[state] = cmp.Or(r.seen[state], time.Now())
 		settled := time.Since(r.seen[state]) > settleTime
+		lacksNew := held.restored == 0 || member.InService() && held.restored < len(r.Volumes)
 		switch {
 		// One that holds nothing may be just about to take the new volumes.
-		case held.retired > 0 || r.isReplacing(member.ID) && held.restored == 0 && settled,
-			r.isReplacing(member.ID) && held.restored < len(r.Volumes) && member.InService() && settled:
-			if err := r.end(ctx, member); err != nil {
+		case held.retired > 0, r.isReplacing(member.ID) && settled && lacksNew:
+			refusal, err := r.end(ctx, member)
+			if err != nil {
 				return "", err
 			}
+			awaited = cmp.Or(refusal, awaited)
 		case member.InService() && held.restored == len(r.Volumes):
 			r.succeed(member)
 			return "", nil
@@ -119,7 +121,7 @@ func (r *replacement) advance(ctx context.Context, group asg.Group) (awaited str
 			r.newcomer = member.ID
 		}
 	}
-	return r.Group + " to be in service on the new volumes", nil
+	return cmp.Or(awaited, r.Group+" to be in service on the new volumes"), nil
 }
 
 // recordInstances notes the instances that may have chosen the old volumes. No later one can.
@@ -177,7 +179,7 @@ func (r *replacement) judgeWithoutVolumes(ctx context.Context, member asg.Member
 }
 
 // end terminates an instance, or abandons its launch, since Auto Scaling terminates none that is launching.
-func (r *replacement) end(ctx context.Context, member asg.Member) (err error) {
+func (r *replacement) end(ctx context.Context, member asg.Member) (awaited string, err error) {
 	verb := "terminating"
 	if member.Launching() {
 		verb, err = "abandoning", r.abandon(ctx, member.ID)
@@ -192,11 +194,9 @@ func (r *replacement) end(ctx context.Context, member asg.Member) (err error) {
 		r.wait.Log.Named(r.Group).Infof("%s %s", verb, member.ID)
 	case code == "ValidationError" || code == "ScalingActivityInProgress" || errors.Is(err, errNoLaunchHook):
 		// Its state has changed or soon will, and the next reading shows it.
-		r.wait.Log.Named(r.Group).Debugf("cannot end %s yet: %v", member.ID, awserr.Explain(err))
-	default:
-		return awserr.Explain(err)
+		return fmt.Sprintf("Auto Scaling to let %s be ended: %v", member.ID, awserr.Explain(err)), nil
 	}
-	return nil
+	return "", awserr.Explain(err)
 }
 
 var errNoLaunchHook = errors.New("the group has no launch hook")

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -42,7 +41,7 @@ func (p *page) backupSet(set *agent.BackupSet) {
 	if set == nil {
 		return
 	}
-	p.line("%s of %s holds the data as of %s, and is %s.", set.Set, set.Group, set.Time.UTC().Format(time.RFC3339), set.State)
+	p.line("%s of %s holds the data as of %s, and is %s.", set.Set, set.Group, setTime(set.Time), set.State)
 	var rows [][]string
 	for _, v := range set.Volumes {
 		rows = append(rows, []string{"  " + v.Name, v.ID, v.Snapshot})

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"nodeagent/cmd/ec2sim/sim"
 )
@@ -30,8 +33,10 @@ func newRescue(t *testing.T) *rescue {
 	return r
 }
 
+var restoreLine = []string{"AWS_REGION=" + sim.Region, "AWS_ACCESS_KEY_ID=" + sim.OperatorKey, "AWS_SECRET_ACCESS_KEY=x", "nodeagent", "restore", "db-00"}
+
 func (r *rescue) restore(args ...string) *sim.Process {
-	return r.workstation.start(append([]string{"AWS_REGION=" + sim.Region, "AWS_ACCESS_KEY_ID=" + sim.OperatorKey, "AWS_SECRET_ACCESS_KEY=x", "nodeagent", "restore", "db-00"}, args...)...)
+	return r.workstation.start(slices.Concat(restoreLine, args)...)
 }
 
 func (r *rescue) restoreLatest() *sim.Process { return r.restore("--set=latest", "--yes") }
@@ -327,4 +332,47 @@ func TestRestoreDoesNotTakeOtherVolumesForSuccess(t *testing.T) {
 	r.cloud.With(func() { r.Policy = nil })
 	r.run(0)
 	wantText(t, r.exits(1, p), "on other volumes")
+}
+
+// answer runs a restore at a terminal, and types a line.
+func (r *rescue) answer(line string) *sim.Process {
+	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	r.check(err)
+	defer keyboard.Close()
+	r.check(unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetInt(int(keyboard.Fd()), unix.TIOCGPTN)
+	r.check(err)
+	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	r.check(err)
+	defer terminal.Close()
+	p, err := r.workstation.Start(sim.Command{Args: append(slices.Clone(restoreLine), "--set=latest"), Stdin: terminal})
+	r.check(err)
+	_, err = fmt.Fprintln(keyboard, line)
+	r.check(err)
+	r.wait(p)
+	return p
+}
+
+func TestRestoreAsksAndCanBeUndone(t *testing.T) {
+	r := newRescue(t)
+	r.replaceWithoutMachines()
+	r.sh("sync")
+	if wantText(t, r.exits(1, r.answer("")), "nothing was changed"); len(r.restored()) > 0 {
+		t.Fatal("an empty answer restored")
+	}
+	r.exits(0, r.answer("yes"))
+
+	// As docs/backup.md has it.
+	made, members := r.restored(), r.cloud.Members(r.group)
+	r.cloud.With(func() {
+		r.group.Boot = nil
+		for i := range made {
+			made[i].Tags["nodeagent:retired"] = "undone"
+			delete(r.volumes[i].Tags, "nodeagent:retired")
+		}
+	})
+	r.cloud.Terminate(members[len(members)-1])
+	if got := r.bootReplacement(); got != "tuesday tuesday" {
+		t.Errorf("after the undo, the volumes hold %q", got)
+	}
 }

@@ -10,8 +10,8 @@ import (
 )
 
 // setTime rounds up to a second, so that the text, given to --set, selects this set.
-func setTime(set restore.SetInfo) string {
-	return set.Time.Add(time.Second - 1).UTC().Format(time.RFC3339)
+func setTime(made time.Time) string {
+	return made.Add(time.Second - 1).UTC().Format(time.RFC3339)
 }
 
 func setAge(set restore.SetInfo) string {
@@ -31,7 +31,7 @@ func setAge(set restore.SetInfo) string {
 func (p *page) backupSets(groups []string, sets []restore.SetInfo) {
 	rows := [][]string{{"GROUP", "SET", "TIME", "AGE", "KIND", "STATE", "VOLUMES"}}
 	for _, set := range sets {
-		rows = append(rows, []string{set.Group, set.ID, setTime(set), setAge(set), set.Kind, set.State, strings.Join(set.Volumes, ", ")})
+		rows = append(rows, []string{set.Group, set.ID, setTime(set.Time), setAge(set), set.Kind, set.State, strings.Join(set.Volumes, ", ")})
 	}
 	if len(sets) > 0 {
 		p.table(rows)
@@ -45,7 +45,7 @@ func (p *page) backupSets(groups []string, sets []restore.SetInfo) {
 
 func (p *page) restorePlan(nodes []*restore.Node, options restore.Options) {
 	for _, n := range nodes {
-		p.line("%s goes back to %s, which is %s ago (%s, %s).", n.Group, setTime(n.Set), setAge(n.Set), n.Set.ID, n.Set.Kind)
+		p.line("%s goes back to %s, which is %s ago (%s, %s).", n.Group, setTime(n.Set.Time), setAge(n.Set), n.Set.ID, n.Set.Kind)
 		if n.Resumed {
 			p.line("This resumes a restore that did not finish. To restore afresh, let it finish and then run it again.")
 		}

@@ -22,7 +22,7 @@ type call struct {
 	Set  string    `json:"set"`
 	Kind string    `json:"kind"`
 	At   time.Time `json:"at"`
-	// Settled means that the call did nothing, or that its backup ran to the end.
+	// Settled means that the call made no usable set, or that its backup ran to the end.
 	Settled bool `json:"settled"`
 	// Made means that it is settled, and made its set.
 	Made bool `json:"made"`

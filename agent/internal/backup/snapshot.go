@@ -33,6 +33,9 @@ func (t target) snapshot(ctx context.Context, kind string) (set backupset.Set, e
 		reply, callErr := t.AWS.EC2.CreateSnapshots(ctx, input)
 		if callErr == nil {
 			set, err = t.readReply(label, reply.Snapshots)
+			if err != nil {
+				updateRecord(t.Node, func(r *record) { r.Call.Settled = true })
+			}
 			return err
 		}
 		if mayHaveWorked(callErr) && ctx.Err() == nil {
