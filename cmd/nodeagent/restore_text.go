@@ -117,12 +117,13 @@ func (p *page) restoreResult(report restoreReport, options restore.Options) {
 		p.table(rows)
 		p.restoreWarnings(n)
 	}
-	p.line("\nThe retired volumes cost money until you delete them. docs/backup.md shows how to undo a restore.")
+	if slices.ContainsFunc(report.Nodes, func(n *restore.Node) bool { return len(n.Retired) > 0 }) {
+		p.line("\nThe retired volumes cost money until you delete them. docs/backup.md shows how to undo a restore.")
+	}
 	p.line("\nIf Terraform manages the volumes, import the new ones. Check each address with `terraform state list` first:")
 	p.line("  %s", strings.Join(report.Terraform, "\n  "))
-	if len(gone) > 0 {
-		p.line("%s %s no longer exists. Run those lines before any apply, which would create a blank volume with the same tags.",
-			p.paint(yellow, "Warning:"), strings.Join(gone, ", "))
+	for _, id := range gone {
+		p.line("%s %s no longer exists. Run those lines before any apply, which would create a blank volume with its tags.", p.paint(yellow, "Warning:"), id)
 	}
 	if options.Zone == "" {
 		p.line("Then apply once.")
