@@ -26,7 +26,7 @@ const (
 	// harmless: the next run finds the volume.
 	listingTime = 15 * time.Second
 	// tagsAdded is how many of the restore's own tags a volume has at once.
-	tagsAdded = 4
+	tagsAdded = 5
 	// maxTokens bounds the search for an unused client token.
 	maxTokens = 100
 )

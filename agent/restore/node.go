@@ -20,7 +20,7 @@ type Node struct {
 	Retired []OldVolume  `json:"retired"`
 	// Instances are those to replace. With Options.Zone that is left to the user.
 	Instances []Instance `json:"instances"`
-	// Switched means that agents now select the new volumes.
+	// Switched means that the old volumes are retired, and the new ones have their tags.
 	Switched bool `json:"switched"`
 	// Replacement is the instance that came into service.
 	Replacement string   `json:"replacement,omitempty"`
@@ -72,6 +72,13 @@ func (n *Node) newIDs() (ids []string) {
 		if v.ID != "" {
 			ids = append(ids, v.ID)
 		}
+	}
+	return ids
+}
+
+func allNewIDs(nodes []*Node) (ids []string) {
+	for _, n := range nodes {
+		ids = append(ids, n.newIDs()...)
 	}
 	return ids
 }

@@ -31,6 +31,8 @@ type replacement struct {
 	// seen holds when each instance was first seen in each state.
 	seen     map[Instance]time.Time
 	newcomer string
+	// oldRemains means that, at the latest reading, an instance was still to be ended or still shutting down.
+	oldRemains bool
 }
 
 // replace is step 4. It has no health or peer gate, since the nodes are probably broken.
@@ -39,26 +41,36 @@ func (s session) replace(ctx context.Context, nodes []*Node) error {
 	for _, n := range nodes {
 		all = append(all, &replacement{session: s, Node: n, ended: map[string]bool{}, seen: map[Instance]time.Time{}})
 	}
-	failures := make([]error, len(all))
+	failures, heldBack := make([]error, len(all)), s.holdsBack()
 	err := s.until(ctx, func(ctx context.Context) error {
 		groups, err := asg.Named(ctx, s.aws, s.Groups)
 		if err != nil {
 			return err
 		}
 		var waiting []string
+		unread := false
 		for i, r := range all {
-			if r.Replacement != "" || failures[i] != nil {
+			if r.Replacement != "" && !heldBack || failures[i] != nil {
 				continue
 			}
 			// One group's trouble must not leave the others running on their old data.
 			switch awaited, err := r.advance(ctx, groups[i]); {
 			case awserr.Transient(err) && !awserr.Expired(err):
-				waiting = append(waiting, fmt.Sprintf("AWS (%v)", err))
+				waiting, unread = append(waiting, fmt.Sprintf("AWS (%v)", err)), true
 			case err != nil:
 				failures[i] = fmt.Errorf("%s: %w", r.Group, err)
 			case awaited != "":
 				waiting = append(waiting, fmt.Sprintf("%s (%s)", awaited, groups[i].Summary()))
 			}
+		}
+		if heldBack && cmp.Or(failures...) == nil {
+			if unread || slices.ContainsFunc(all, func(r *replacement) bool { return r.oldRemains }) {
+				return poll.Pending("every old instance to go, and then for %s", strings.Join(waiting, "; "))
+			}
+			if err := s.untag(ctx, allNewIDs(nodes), tagPending); err != nil {
+				return err
+			}
+			heldBack = false
 		}
 		// The others may be waiting for the quorum that the failed one would have made.
 		if len(waiting) == 0 || cmp.Or(failures...) != nil && oldInstancesEnded(all, failures) {
@@ -92,8 +104,11 @@ func (r *replacement) advance(ctx context.Context, group asg.Group) (awaited str
 		return "", problem.New("the replacement %s was terminated before it came into service", r.newcomer).
 			WithRemedy("see its console output and the group's activity history; if the data is at fault, restore an earlier set")
 	}
+	r.oldRemains = slices.ContainsFunc(group.Members, func(m asg.Member) bool {
+		return strings.HasPrefix(m.Lifecycle, "Terminating") || r.ended[m.ID] && !m.Leaving()
+	})
 	for _, member := range group.Staying() {
-		if r.ended[member.ID] {
+		if r.ended[member.ID] || r.Replacement != "" {
 			continue
 		}
 		held, err := r.holdings(ctx, member.ID)
@@ -104,6 +119,9 @@ func (r *replacement) advance(ctx context.Context, group asg.Group) (awaited str
 		r.seen[state] = cmp.Or(r.seen[state], time.Now())
 		settled := time.Since(r.seen[state]) > settleTime
 		lacksNew := held.restored == 0 || member.InService() && held.restored < len(r.Volumes)
+		if held.retired > 0 || r.isReplacing(member.ID) && lacksNew {
+			r.oldRemains = true
+		}
 		switch {
 		// One that holds nothing may be just about to take the new volumes.
 		case held.retired > 0, r.isReplacing(member.ID) && settled && lacksNew:
@@ -120,6 +138,9 @@ func (r *replacement) advance(ctx context.Context, group asg.Group) (awaited str
 		case !r.isReplacing(member.ID) || held.restored > 0:
 			r.newcomer = member.ID
 		}
+	}
+	if r.Replacement != "" {
+		return "", nil
 	}
 	return cmp.Or(awaited, r.Group+" to be in service on the new volumes"), nil
 }

@@ -170,9 +170,5 @@ func (r *Restore) Run(ctx context.Context) error {
 // Finish records that the restore is over, so that the next one starts afresh. Show the result first:
 // after a kill in between, the same command then shows it again.
 func (r *Restore) Finish(ctx context.Context) error {
-	var ids []string
-	for _, node := range r.Nodes {
-		ids = append(ids, node.newIDs()...)
-	}
-	return r.session.untag(ctx, ids, tagRestoring, tagReplaces)
+	return r.session.untag(ctx, allNewIDs(r.Nodes), tagRestoring, tagReplaces)
 }

@@ -82,20 +82,20 @@ func (s session) retire(ctx context.Context, nodes []*Node) error {
 
 // release is step 3. Each volume gets its own selector, and then one call lifts tagPending from them all.
 func (s session) release(ctx context.Context, nodes []*Node) error {
-	var ids []string
 	for _, n := range nodes {
 		for _, v := range n.Volumes {
 			if err := s.until(ctx, func(ctx context.Context) error { return s.tag(ctx, []string{v.ID}, v.selector) }); err != nil {
 				return fmt.Errorf("%s: volume %s: %w", n.Group, v.Name, err)
 			}
 		}
-		ids = append(ids, n.newIDs()...)
-	}
-	if err := s.untag(ctx, ids, tagPending); err != nil {
-		return err
-	}
-	for _, n := range nodes {
 		n.Switched = true
 	}
-	return nil
+	if s.holdsBack() {
+		return nil
+	}
+	return s.untag(ctx, allNewIDs(nodes), tagPending)
 }
+
+// holdsBack reports whether tagPending stays until every old instance has gone. A replacement boots while the
+// old instances still drain, and a restored member that met one of them would copy the bad data back.
+func (s session) holdsBack() bool { return len(s.Groups) > 1 && s.Zone == "" }

@@ -20,7 +20,8 @@ import (
 const (
 	// tagRestoredFrom names the set, and stays.
 	tagRestoredFrom = "nodeagent:restored-from"
-	// tagPending keeps agents from selecting the volume, until step 3.
+	// tagPending keeps agents from selecting the volume, until step 3, or with several groups until the old
+	// instances have gone.
 	tagPending = "nodeagent:pending"
 	// tagRun is GROUP/ID, the same for the volumes of one restore, and stays.
 	tagRun = "nodeagent:restore"

@@ -125,10 +125,21 @@ func TestRestoreTakesEachStepForEveryGroup(t *testing.T) {
 			return false
 		}
 	})
-	r.restore("db-01", "--set=latest", "--yes")
+	p := r.restore("db-01", "--set=latest", "--yes")
 	r.untilCalls("TerminateInstanceInAutoScalingGroup", 2) // although no replacement has come
+
+	// While one old member still runs, a restored one could copy the bad data back from it.
+	r.cloud.Terminate(r.Instance)
+	r.untilCalls("DescribeAutoScalingGroups", r.cloud.Count("DescribeAutoScalingGroups")+3)
+	if found := r.selectable(); len(found) > 0 {
+		t.Errorf("%d volumes can be selected while %s still drains", len(found), peer.ID)
+	}
+	r.check(p.Kill())
+	r.restore("db-01", "--set=latest", "--yes")
+	r.cloud.Terminate(peer.Instance)
+	r.until("the new volumes to be selectable", func() bool { return len(r.selectable()) == 4 })
 	r.cloud.With(func() {
-		want := slices.Concat(slices.Repeat([]string{"CreateVolume"}, 4), slices.Repeat([]string{"CreateTags"}, 2+4), []string{"DeleteTags"})
+		want := slices.Concat(slices.Repeat([]string{"CreateVolume"}, 4), slices.Repeat([]string{"CreateTags"}, 2+4))
 		if !slices.Equal(changes[:len(want)], want) {
 			t.Errorf("the changes were %q", changes)
 		}

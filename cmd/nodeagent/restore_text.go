@@ -129,6 +129,9 @@ func (p *page) restoreResult(report restoreReport, options restore.Options) {
 		p.line("Then apply once.")
 		return
 	}
+	if len(report.Nodes) > 1 {
+		p.line("Then stop the service on every old instance that still runs, or a restored member could copy its data.")
+	}
 	p.line("Then change each node's subnet to one in %s, and apply.", options.Zone)
 	for _, n := range report.Nodes {
 		for _, instance := range n.Instances {
