@@ -139,6 +139,7 @@ func TestErrorsGiveTheLineAndTheKey(t *testing.T) {
 		"instance_store: {mount: /etc}":                                             "line 1: instance_store.mount",
 		aVolume + "mount: /a/\ninstance_store: {mount: /a}":                         "line 3: .*clashes with instance_store.mount",
 		aVolume + "mount: /a/b\ninstance_store: {mount: /a}":                        "line 3: .*below instance_store.mount",
+		"node_id: a.b\ndns: {zone_id: Z1, name: 'a-{node_id}.b'}":                   "line 2: dns.name: .*one DNS label",
 		"dns: {name: a.b}":                                                          "line 1: dns.zone_id",
 		"dns: {zone_id: Z1}":                                                        "line 1: dns.name",
 		"dns: {zone_id: Z1, name: '{nodeid}.b'}":                                    "(?s)dns.name.*write {node_id}",

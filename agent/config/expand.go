@@ -116,8 +116,8 @@ func (c *Config) Expand(values Values) (*Config, error) {
 			// A value of dots alone can join its neighbours to make "..".
 			case isPath && (strings.Trim(value, ".") == "" || strings.Contains(value, "/")):
 				r.fail(key, problem.New("{%s} is %q, which would move this path elsewhere", name, value).WithRemedy("give it a value that is a plain name"))
-			case key == "dns.name" && name == "node_id" && !labelPattern.MatchString(value):
-				r.fail(key, problem.New("{node_id} is %q, which is not one DNS label", value).WithRemedy("use only letters, digits and - in it"))
+			case key == "dns.name" && name == "node_id":
+				r.checkNodeIDIsLabel(value)
 			}
 			return value
 		})

@@ -86,8 +86,11 @@ func (r *report) warnOfOptions(v volumes.Spec, key string) {
 	}
 }
 
+// maxTypo allows for the longest key of a tag.
+const maxTypo = 160
+
 var (
-	bracedWord = regexp.MustCompile(`\$?\{+[\w .:=/@+-]{1,160}\}+`)
+	bracedWord = regexp.MustCompile(`\$?\{+[\w .:=/@+-]+\}+`)
 	tagLike    = regexp.MustCompile(`(?i)^tags? *[:.=/] *(.*)$`)
 	separators = strings.NewReplacer("_", "", "-", "", ".", "", ":", "", " ", "")
 )
@@ -101,7 +104,7 @@ func (r *report) warnOfMistypedPlaceholders(key, text string) {
 		typed = typed[:min(len(typed), strings.Index(typed, "}")+strings.Count(typed, "{"))]
 		meant := meantPlaceholder(strings.Trim(typed, "${} "))
 		switch {
-		case typed == meant || said[typed] || foreign && (meant == "" || typed[0] == '$'):
+		case typed == meant || len(typed) > maxTypo || said[typed] || foreign && (meant == "" || typed[0] == '$'):
 		case meant == "":
 			r.warn(key, problem.New("%s is not a placeholder, and stays as typed", typed).WithRemedy("the placeholders are {node_id}, {node_ip} and {tag:KEY}"))
 		default:
