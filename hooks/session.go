@@ -15,6 +15,8 @@ import (
 const (
 	// termGrace is the time from SIGTERM to SIGKILL.
 	termGrace = 4 * time.Second
+	// quietTermGrace is shorter, since a check has nothing to save, and may be keeping a volume busy during a drain.
+	quietTermGrace = 500 * time.Millisecond
 	// killGrace bounds the wait for a process that is stuck in the kernel.
 	killGrace = time.Second
 )
@@ -29,6 +31,7 @@ type session struct {
 	Spared      []int  `json:"spared"`
 	SparedMarks []mark `json:"spared_marks"`
 	Mark        mark   `json:"mark"`
+	Quiet       bool   `json:"quiet"`
 	// Ending is set by another agent before it sends any signal.
 	Ending bool `json:"ending"`
 }
@@ -36,7 +39,7 @@ type session struct {
 // newSession marks a leader that has started nothing yet.
 func newSession(leader int, quiet bool) session {
 	p, _ := readProcess(leader)
-	return session{Leader: leader, Started: p.started, Mark: setMark(leader, newMark(quiet))}
+	return session{Leader: leader, Started: p.started, Mark: setMark(leader, newMark(quiet)), Quiet: quiet}
 }
 
 // members lists the live processes that are not spared, the leader first.
@@ -106,8 +109,12 @@ func (s *session) spareAll() {
 
 // end reports false if a process is left, stuck in the kernel.
 func (s *session) end() (gone bool) {
+	grace := termGrace
+	if s.Quiet {
+		grace = quietTermGrace
+	}
 	// SIGTERM goes out once, so that what a trap starts for cleaning up may finish.
-	return s.signal(syscall.SIGTERM) == 0 || s.awaitEnd(termGrace, 0) || s.awaitEnd(killGrace, syscall.SIGKILL)
+	return s.signal(syscall.SIGTERM) == 0 || s.awaitEnd(grace, 0) || s.awaitEnd(killGrace, syscall.SIGKILL)
 }
 
 // awaitEnd repeats the signal, where 0 sends none, until no process is left.

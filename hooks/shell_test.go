@@ -39,7 +39,7 @@ func TestEveryDescriptorIsTheScripts(t *testing.T) {
 func TestAFunctionThatAnotherAgentEndsHasFailed(t *testing.T) {
 	for _, trap := range []string{"trap 'return 0' TERM", "trap : EXIT INT TERM", "set +e; trap : TERM"} {
 		t.Run(trap, func(t *testing.T) {
-t.Parallel()
+			t.Parallel()
 			b := newBench(t)
 			shell := b.start(`f() { ` + trap + `; while bash -c 'echo $$ >"$DIR/child"; exec sleep 600'; do :; done; }`)
 			called := inBackground(func() error { return shell.Call(t.Context(), "f") })
