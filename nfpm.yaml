@@ -39,6 +39,7 @@ contents:
     type: config|noreplace
     packager: deb
     file_info: {mode: 0644}
+  - {src: packaging/prometheus/alerts.yml, dst: /usr/share/nodeagent/, file_info: {mode: 0644}}
   - src: packaging/package/lintian-overrides
     dst: /usr/share/lintian/overrides/nodeagent
     packager: deb

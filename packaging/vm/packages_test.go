@@ -66,6 +66,7 @@ func TestRPM(t *testing.T) {
 			"/etc/nodeagent drwxr-xr-x root ",
 			"/usr/bin/nodeagent -rwxr-xr-x root " + publishedSums(t)["nodeagent-linux-"+arch.name],
 			"/usr/share/nodeagent drwxr-xr-x root ",
+			"/usr/share/nodeagent/alerts.yml -rw-r--r-- root " + sum(readFile(t, "../prometheus/alerts.yml")),
 			"/usr/share/nodeagent/config.example.yaml -rw-r--r-- root " + sum(readFile(t, "../config.example.yaml")),
 			"/usr/share/nodeagent/require-volumes.conf -rw-r--r-- root " + sum(readFile(t, "../userdata/require-volumes.conf")),
 		}
