@@ -23,8 +23,10 @@ func TestEtcdIsRestoredAsAWhole(t *testing.T) {
 	}
 	c.On("00").Sh("etcdctl del precious; etcdctl put mistake tuesday")
 
-	// One old member, with the mistake, outlives the boot of the replacements.
-	c.On("00").Sh(`echo 'drain_cluster_node() { sleep 15; systemctl stop etcd; }' >>/etc/nodeagent/hooks.sh`)
+	// An old quorum, with the mistake, outlives the boot of the replacements.
+	for _, id := range nodes[1:] {
+		c.On(id).Sh(`echo 'drain_cluster_node() { sleep 15; systemctl stop etcd; }' >>/etc/nodeagent/hooks.sh`)
+	}
 	c.Sh("nodeagent restore etcd-00 etcd-01 etcd-02 --set latest --yes")
 	c.UntilWhole()
 	for _, id := range nodes {
