@@ -64,11 +64,12 @@ func Nodes(ctx context.Context, options Options, log *zap.SugaredLogger) ([]Node
 		groups, err = asg.WithDetails(ctx, clients, groups)
 		return err
 	})
-	if awserr.Denied(err) {
+	switch {
+	case awserr.Denied(err):
 		log.Warn("IAM denies ec2:DescribeInstances, so addresses and published states are left out, and InService counts as healthy")
-	} else if err != nil {
+	case err != nil:
 		return nil, err
-	} else if slices.ContainsFunc(groups, silent) {
+	case slices.ContainsFunc(groups, silent):
 		log.Warn("some nodes do not publish their state, so InService counts as healthy there; set health.publish in the config")
 	}
 	var versions asg.Versions

@@ -91,7 +91,7 @@ func (n *node) driver() simtest.Driver { return simtest.Driver{Machine: n.Machin
 
 func (n *node) check(err error)                       { n.fatalf.Check(err) }
 func (n *node) until(what string, holds func() bool)  { n.fatalf.Until(what, holds) }
-func (n *node) wait(p *sim.Process) int               { return n.fatalf.Wait(p) }
+func (n *node) wait(p *sim.Process)                   { n.fatalf.Wait(p) }
 func (n *node) exits(code int, p *sim.Process) string { return n.fatalf.Exits(code, p) }
 func (n *node) write(path, content string)            { n.driver().Write(path, content) }
 func (n *node) sh(script string) string               { return n.driver().Sh(script) }

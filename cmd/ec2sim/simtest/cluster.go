@@ -48,7 +48,7 @@ func NewCluster(t testing.TB, o cluster.Options) *Cluster {
 // StartCluster returns a NewCluster once every node is in service.
 func StartCluster(t testing.TB, o cluster.Options) *Cluster {
 	c := NewCluster(t, o)
-	c.Cluster.Start()
+	c.Start()
 	c.UntilWhole()
 	return c
 }
