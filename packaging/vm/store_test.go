@@ -110,7 +110,7 @@ func killDuringCreation(t *testing.T, n *node) {
 }
 
 func rebootStore(t *testing.T, n *node, disks []*sim.Volume) {
-	const order = "lsblk -dno SERIAL $(cat /run/disks)"
+	const order = "grep -h ^AWS /sys/block/nvme*/device/serial"
 	before := strings.Fields(n.run(t, order))
 	if before[0] == disks[0].ID {
 		disks = []*sim.Volume{disks[1], disks[0]}
