@@ -20,13 +20,14 @@ import (
 	"time"
 
 	"nodeagent/cmd/ec2sim/sim"
+	"nodeagent/cmd/ec2sim/simtest"
 )
 
 // A node is a simulated machine whose loopback leads to moto and the mock. The simulator gives it
 // only namespaces and a disk.
 type node struct {
 	*account
-	machine  *sim.Machine
+	machine  simtest.Driver
 	disk     *sim.Volume
 	identity document
 	stopMock func()
@@ -40,13 +41,10 @@ func newNode(t *testing.T, config, script string) *node {
 	n := &node{account: newAccount(t, script), stopMock: func() {}}
 	n.identity = document{InstanceID: n.member(t), Region: sim.Region, Zone: sim.Zone, IP: "10.0.0.8"}
 	n.disk = &sim.Volume{ID: n.volume}
-	cloud := sim.NewCloud()
-	t.Cleanup(cloud.Close)
+	cloud := simtest.NewCloud(t)
 	must(t, cloud.AddVolume(n.disk))
-	var err error
-	n.machine, err = cloud.Boot(cloud.Launch(nil), sim.MachineOptions{Agent: "../../bin/nodeagent"})
-	must(t, err)
-	must(t, n.machine.WriteFile("/etc/nodeagent/config.yaml", []byte(config), 0o600))
+	n.machine = simtest.Boot(t.Fatalf, cloud, cloud.Launch(nil), sim.MachineOptions{})
+	n.machine.Write("/etc/nodeagent/config.yaml", strings.Replace(config, "ZONE_ID", n.zone, 1))
 	n.listen(t, mockPort, forward(mockPort))
 	n.listen(t, motoPort, n.beforeMoto(t))
 	n.announce(t, notices{})
@@ -86,7 +84,7 @@ func (n *node) beforeMoto(t *testing.T) http.Handler {
 		body, _ := io.ReadAll(r.Body) // moto rejects a call that is cut short
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		call, _ := url.ParseQuery(string(body))
-		action := cmp.Or(call.Get("Action"), "GetObject")
+		action := actionOf(r, call)
 		switch action {
 		case "CompleteLifecycleAction":
 			n.verdicts = append(n.verdicts, fmt.Sprintln(call.Get("AutoScalingGroupName"), call.Get("LifecycleHookName"), call.Get("InstanceId"), call.Get("LifecycleActionResult")))
@@ -107,6 +105,15 @@ func (n *node) beforeMoto(t *testing.T) http.Handler {
 		w.WriteHeader(reply.Code)
 		_, _ = reply.Body.WriteTo(w) // the agent may have gone
 	})
+}
+
+// actionOf names a call in any of AWS's protocols.
+func actionOf(r *http.Request, form url.Values) string {
+	if strings.Contains(r.URL.Path, "/rrset") {
+		return "ChangeResourceRecordSets"
+	}
+	_, target, _ := strings.Cut(r.Header.Get("X-Amz-Target"), ".")
+	return cmp.Or(target, form.Get("Action"), "GetObject")
 }
 
 func (n *node) moveDisk(action, device string) error {
@@ -135,7 +142,7 @@ func (n *node) expectAnswered(t *testing.T, actions ...string) {
 func (n *node) awaitVerdict(t *testing.T, hook string) {
 	t.Helper()
 	want := fmt.Sprintln(group, hook, n.identity.InstanceID, "CONTINUE")
-	eventually(t, want, func() bool {
+	n.machine.Until(want, func() bool {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		i := slices.Index(n.verdicts, want)
@@ -145,11 +152,11 @@ func (n *node) awaitVerdict(t *testing.T, hook string) {
 }
 
 func (n *node) start(t *testing.T, args string) *sim.Process {
-	process, err := n.machine.Start(sim.Command{Args: append([]string{
+	process := n.machine.Spawn(append([]string{
 		"AWS_EC2_METADATA_SERVICE_ENDPOINT=http://" + net.JoinHostPort(host, mockPort),
 		"AWS_ENDPOINT_URL=http://" + net.JoinHostPort(host, motoPort),
-	}, strings.Fields(args)...)})
-	must(t, err)
+		"AWS_ENDPOINT_URL_S3=http://" + net.JoinHostPort(host, motoPort),
+	}, strings.Fields(args)...)...)
 	t.Cleanup(func() {
 		_ = process.Kill() // most have ended
 		if process.ExitCode(); t.Failed() {
@@ -163,9 +170,7 @@ func (n *node) start(t *testing.T, args string) *sim.Process {
 func (n *node) expect(t *testing.T, args string, exit int, texts ...string) {
 	t.Helper()
 	process := n.start(t, args)
-	if code := process.ExitCode(); code != exit {
-		t.Fatalf("%s exited with %d, want %d", args, code, exit)
-	}
+	n.machine.Exits(exit, process)
 	output := strings.Join(strings.Fields(process.Stdout()+process.Stderr()), " ")
 	for _, text := range texts {
 		if !strings.Contains(output, text) {

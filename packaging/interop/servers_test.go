@@ -11,7 +11,8 @@ import (
 	"runtime"
 	"syscall"
 	"testing"
-	"time"
+
+	"nodeagent/cmd/ec2sim/simtest"
 )
 
 // `make test-interop` gives the test a network of its own, so these ports are free.
@@ -25,15 +26,6 @@ func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited a minute for %s", what)
-		}
 	}
 }
 
@@ -58,7 +50,7 @@ func serve(t *testing.T, variable, port string, args ...string) (stop func()) {
 		<-ended
 	}
 	t.Cleanup(stop)
-	eventually(t, variable+" to listen", func() bool {
+	simtest.Fatalf(t.Fatalf).Until(variable+" to listen", func() bool {
 		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", net.JoinHostPort(host, port))
 		return err == nil && conn.Close() == nil
 	})
