@@ -4,12 +4,14 @@ package terraform
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"go.yaml.in/yaml/v3"
 )
 
 // texts would each be misread by HCL, YAML or a shell, if one of them took it for its own syntax.
@@ -130,19 +132,24 @@ func checkTexts(t *testing.T, m machine) {
 	equal(t, "hooks.env", config.Hooks.Env, env)
 }
 
+// TestEtcdExample expects the config that the simulator runs, which is the example's config.yaml.
 func TestEtcdExample(t *testing.T) {
 	t.Parallel()
 	r := newRoot(t, "etcd")
 	r.apply(t)
-	for id, address := range map[string]string{"00": "10.0.1.10", "01": "10.0.2.10", "02": "10.0.3.10"} {
+	var want agentConfig
+	check(t, yaml.Unmarshal([]byte(read(t, "../examples/etcd/config.yaml")), &want))
+	want.IMDS.MaxHopLimit = 1
+	want.Hooks.Script = "/etc/nodeagent/hooks.sh"
+	for _, id := range []string{"00", "01", "02"} {
 		m := booted(t, r.state(t).cluster("etcd").Userdata[id])
-		config := m.config(t)
-		equal(t, "hooks.sh", read(t, m.path(config.Hooks.Script)), read(t, "../examples/etcd/hooks.sh"))
-		equal(t, "hooks.env", config.Hooks.Env, map[string]string{"PEERS": "00=10.0.1.10 01=10.0.2.10 02=10.0.3.10"})
-		v := only(t, "volumes", config.Volumes)
-		equal(t, "volume", []string{v.Name, v.Mount, v.Owner, v.Mode}, []string{"data", "/var/lib/etcd", "etcd:etcd", "0700"})
+		want.Volumes[0].Tags["nodeagent:node_id"] = id
+		equal(t, "the config", m.config(t), want)
+		equal(t, "hooks.sh", read(t, m.path(want.Hooks.Script)), read(t, "../examples/etcd/hooks.sh"))
 		node := describeNode(t, "etcd-"+id)
-		equal(t, "address", node.Address, address)
-		equal(t, "terminate hook", node.Hooks[config.Lifecycle.TerminateHook], terminateHook)
+		equal(t, "size", node.MinDesiredMax, [3]int32{1, 1, 2})
+		equal(t, "terminate hook", node.Hooks[want.Lifecycle.TerminateHook], terminateHook)
 	}
+	zone := only(t, "zones", r.state(t).find("module.example", "aws_route53_zone"))
+	equal(t, "names", slices.Sorted(maps.Keys(addresses(t, zone.ID))), []string{"etcd-00", "etcd-01", "etcd-02"})
 }

@@ -5,12 +5,21 @@ terraform {
 }
 
 locals {
-  addresses = { "00" = "10.0.1.10", "01" = "10.0.2.10", "02" = "10.0.3.10" }
-  subnets   = zipmap(keys(local.addresses), var.subnet_ids)
+  node_ids = [for i in range(length(var.subnet_ids)) : format("%02d", i)]
+  domain   = "etcd.internal"
+  config   = yamldecode(file("${path.module}/config.yaml"))
 }
 
 data "aws_subnet" "first" {
   id = var.subnet_ids[0]
+}
+
+resource "aws_route53_zone" "etcd" {
+  name = local.domain
+
+  vpc {
+    vpc_id = data.aws_subnet.first.vpc_id
+  }
 }
 
 resource "aws_security_group" "etcd" {
@@ -43,25 +52,28 @@ module "etcd" {
   security_group_ids = [aws_security_group.etcd.id]
   agent_url          = var.agent_url
   agent_sha256       = var.agent_sha256
-  terminate_hook     = true
+  surge              = true
 
   nodes = {
-    for id, address in local.addresses : id => {
-      subnet_id  = local.subnets[id]
-      private_ip = address
-      volumes    = [{ name = "data", device = "/dev/sdf", size = 20, mount = "/var/lib/etcd", owner = "etcd:etcd", mode = "0700" }]
+    for i, id in local.node_ids : id => {
+      subnet_id = var.subnet_ids[i]
+      volumes   = [{ name = "data", device = "/dev/sdf", size = 20, mount = "/var/lib/etcd", owner = "etcd:etcd", mode = "0700" }]
     }
   }
 
+  dns     = { zone_id = aws_route53_zone.etcd.zone_id, name = "etcd-{node_id}.${local.domain}", ttl = "10s" }
+  prepare = local.config.hooks.prepare
+  health  = local.config.health
+
   hooks = {
     content = file("${path.module}/hooks.sh")
-    env     = { PEERS = join(" ", [for id, address in local.addresses : "${id}=${address}"]) }
+    env     = { PEERS = join(" ", local.node_ids), DOMAIN = local.domain }
   }
 }
 
-output "group_names" {
-  description = "The arguments of `nodeagent roll`."
-  value       = join(" ", values(module.etcd.group_names))
+output "endpoints" {
+  description = "For clients, such as `etcdctl --endpoints`."
+  value       = join(",", [for name in module.etcd.dns_names : "http://${name}:2379"])
 }
 
 output "security_group_id" {

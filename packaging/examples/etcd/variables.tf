@@ -1,10 +1,10 @@
 variable "subnet_ids" {
-  description = "Subnets in three zones, with a route out, that hold 10.0.1.10, 10.0.2.10 and 10.0.3.10."
+  description = "A subnet for each node, with a route out, in a VPC that has DNS support and DNS hostnames on. Add new ones at the end."
   type        = list(string)
 
   validation {
-    condition     = length(var.subnet_ids) == 3
-    error_message = "There are three nodes. Give three subnets, in the order of their addresses."
+    condition     = length(var.subnet_ids) >= 3
+    error_message = "A cluster needs three nodes to survive the loss of one. Give at least three subnets, in different zones."
   }
 }
 
