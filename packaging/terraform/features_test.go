@@ -4,8 +4,6 @@ package terraform
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"testing"
 
@@ -32,6 +30,8 @@ func TestFeatures(t *testing.T) {
 	t.Run("config", func(t *testing.T) { checkSections(t, m, zone) })
 	t.Run("templates", func(t *testing.T) { checkTemplates(t, created) })
 	t.Run("roles", func(t *testing.T) { checkFeatureRoles(t, m, created) })
+	t.Run("a node works with the shared role", func(t *testing.T) { simulate(t, m, created, outputs.Role.Name).expectPeerSecret(0) })
+	t.Run("a node works with its own role", func(t *testing.T) { simulate(t, m, created, outputs.Roles["00"].Name).expectPeerSecret(1) })
 	t.Run("records", func(t *testing.T) {
 		equal(t, "dns_names", outputs.DNSNames, map[string]string{"00": "db-00.features.internal", "01": "db-01.features.internal", "B": "db-b.features.internal"})
 		equal(t, "records", addresses(t, zone), map[string]string{"db-00": "192.0.2.1 5", "db-01": "192.0.2.1 5", "db-b": "192.0.2.1 5"})
@@ -102,21 +102,14 @@ func checkFeatureRoles(t *testing.T, m machine, s state) {
 	outputs := s.cluster("features")
 	for id, role := range map[string]string{"": outputs.Role.Name, "00": outputs.Roles["00"].Name, "01": outputs.Roles["01"].Name} {
 		args := []string{"iam-policy"}
-		names := slices.Sorted(maps.Values(outputs.DNSNames))
 		if id != "" {
-			args, names = append(args, "--node-id", id), []string{outputs.DNSNames[id]}
+			args = append(args, "--node-id", id)
 		}
 		want := expectedGrants(t, m.agent(t, args...), "features", id, outputs)
 		want.allow("arn:aws:s3:::agents/v1/node${*}agent {node_id}.deb", nil, "s3:GetObject")
 		want.allow("*", nil, "ssm:UpdateInstanceInformation", "ssmmessages:CreateControlChannel", "ssmmessages:CreateDataChannel",
 			"ssmmessages:OpenControlChannel", "ssmmessages:OpenDataChannel")
-		// The module knows every name, where iam-policy may have only a pattern.
-		want.allow("arn:aws:route53:::hostedzone/"+s.find("", "aws_route53_zone")[0].ID, condition{"ForAllValues:StringEquals": {
-			"route53:ChangeResourceRecordSetsNormalizedRecordNames": names,
-			"route53:ChangeResourceRecordSetsRecordTypes":           {"A", "AAAA"},
-			"route53:ChangeResourceRecordSetsActions":               {"UPSERT"},
-		}}, "route53:ChangeResourceRecordSets")
-		equal(t, "the grants of "+role, roleGrants(t, s, "features", role), want)
+		equal(t, "the grants of "+role, parseGrants(t, rolePolicy(t, s, "features", role)), want)
 	}
 }
 

@@ -17,6 +17,8 @@ import (
 	"testing"
 
 	"go.yaml.in/yaml/v3"
+
+	"nodeagent/cmd/ec2sim/simtest"
 )
 
 const agentBytes = "stands in for the agent"
@@ -86,7 +88,9 @@ func (m machine) run(t *testing.T, fail string, command ...string) (string, erro
 	t.Helper()
 	const enter = `mount --bind "$HOME/etc" /etc && mount --bind "$HOME/run" /run && PATH=$HOME/bin && exec "$@"`
 	cmd := exec.CommandContext(t.Context(), "unshare", append([]string{"--mount", "--propagation", "private", "sh", "-c", enter, "sh"}, command...)...)
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + m.dir, "TMPDIR=/run", "FAIL=" + fail}, m.env...)
+	cmd.Env = append([]string{
+		"PATH=" + os.Getenv("PATH"), "HOME=" + m.dir, "TMPDIR=/run", "FAIL=" + fail, "AWS_REGION=" + region, "AWS_EC2_METADATA_DISABLED=true",
+	}, m.env...)
 	output, err := cmd.CombinedOutput()
 	return string(output), err
 }
@@ -113,7 +117,7 @@ func (m machine) boot(t *testing.T, userdata, fail string) (string, error) {
 // agent runs the real binary on what the userdata wrote.
 func (m machine) agent(t *testing.T, args ...string) string {
 	t.Helper()
-	output, err := m.run(t, "", append([]string{absolute(t, agentBinary)}, args...)...)
+	output, err := m.run(t, "", append([]string{simtest.Agent()}, args...)...)
 	if err != nil {
 		t.Fatalf("nodeagent %s: %v\n%s", args, err, output)
 	}
@@ -146,9 +150,14 @@ type agentConfig struct {
 	Volumes []agentVolume
 	Files   []struct{ Path, Content string }
 	Hooks   struct {
-		Script string
-		Env    map[string]string
+		Script, Prepare string
+		Env             map[string]string
 	}
+	Health struct {
+		Check, Every string
+		Publish      bool
+	}
+	DNS       struct{ Name, TTL string }
 	Lifecycle struct {
 		Group         string
 		LaunchHook    string `yaml:"launch_hook"`

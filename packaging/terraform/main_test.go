@@ -16,8 +16,6 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 )
 
-const agentBinary = "../../bin/nodeagent"
-
 func TestMain(m *testing.M) {
 	err := checkSetup()
 	if err == nil {
@@ -44,8 +42,7 @@ func checkSetup() error {
 			return fmt.Errorf("%s is not set", name)
 		}
 	}
-	_, err = os.Stat(agentBinary)
-	return err
+	return nil
 }
 
 func check(t *testing.T, err error) {

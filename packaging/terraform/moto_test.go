@@ -101,8 +101,12 @@ func (m *mock) proxy(target *url.URL) http.Handler {
 			forward.ErrorHandler(w, r, err)
 			return
 		}
-		r.Body = io.NopCloser(bytes.NewReader(body))
 		call, _ := url.ParseQuery(string(body)) // KMS speaks JSON, and is not of interest
+		// moto's snapshots forget their key. Here they all have the default one, which this gives the new volume.
+		if call.Get("Action") == "CreateVolume" && call.Has("SnapshotId") && !call.Has("Encrypted") {
+			body = append(body, "&Encrypted=true"...)
+		}
+		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 		m.note(call)
 		forward.ServeHTTP(w, r)
 	})

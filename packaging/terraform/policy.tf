@@ -80,10 +80,11 @@ locals {
       {
         Sid    = "ReadParameters"
         Action = ["ssm:GetParameter"]
-        Resource = [
+        # A version or a label after the name is no part of the ARN.
+        Resource = distinct([
           for name in local.source_names[scope].ssm :
-          startswith(name, "arn:") ? name : "${local.arn}:ssm:*:*:parameter/${trimprefix(name, "/")}"
-        ]
+          replace(startswith(name, "arn:") ? name : "${local.arn}:ssm:*:*:parameter/${trimprefix(name, "/")}", "/:[\\w.-]+$/", "")
+        ])
       },
       {
         Sid    = "ReadSecrets"

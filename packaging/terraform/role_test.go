@@ -4,6 +4,8 @@ package terraform
 
 import (
 	"encoding/json"
+	"maps"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -51,14 +53,14 @@ func (g grants) allow(resource string, when condition, actions ...string) {
 	}
 }
 
-func roleGrants(t *testing.T, s state, module, role string) grants {
+func rolePolicy(t *testing.T, s state, module, role string) string {
 	t.Helper()
 	policies := slices.DeleteFunc(s.find("module."+module, "aws_iam_role_policy"), func(a attributes) bool { return a.Role != role })
-	return parseGrants(t, only(t, "policies of "+role, policies).Policy)
+	return only(t, "policies of "+role, policies).Policy
 }
 
 // expectedGrants turns what `nodeagent iam-policy` printed into what the module should allow one node,
-// or with an empty id all of them. The module narrows volumes, instances and groups by its own tags,
+// or with an empty id all of them. The module narrows by its own tags and by the names that it knows,
 // and adds the keys that the volumes have, of which a config knows nothing.
 func expectedGrants(t *testing.T, printed, name, id string, outputs cluster) grants {
 	t.Helper()
@@ -79,6 +81,10 @@ func expectedGrants(t *testing.T, printed, name, id string, outputs cluster) gra
 			}
 		case "autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat":
 			want.allow(resource, condition{"StringEquals": {"autoscaling:ResourceTag/nodeagent:cluster": {name}}}, action)
+		case "ec2:CreateSnapshots", "ec2:DeleteSnapshot":
+			narrowBackups(only(t, grant, want[grant]), name, id)
+		case "route53:ChangeResourceRecordSets":
+			narrowNames(t, only(t, grant, want[grant]), outputs)
 		}
 	}
 	for key, volumeID := range outputs.VolumeIDs {
@@ -93,10 +99,37 @@ func expectedGrants(t *testing.T, printed, name, id string, outputs cluster) gra
 	return want
 }
 
+// narrowBackups puts the cluster's tag in place of a pattern of group names, which another cluster's could match.
+func narrowBackups(c condition, name, id string) {
+	for key := range c["StringLike"] {
+		exact := map[string]values{}
+		maps.Copy(exact, c["StringEquals"])
+		exact[strings.NewReplacer("aws:autoscaling:groupName", "nodeagent:cluster", "backup:group", "backup:cluster").Replace(key)] = values{name}
+		if id != "" && key == "aws:ResourceTag/nodeagent:backup:group" {
+			exact[key] = c["StringLike"][key]
+		}
+		c["StringEquals"] = exact
+	}
+	delete(c, "StringLike")
+}
+
+// narrowNames puts the nodes' names in place of a pattern that matches them.
+func narrowNames(t *testing.T, c condition, outputs cluster) {
+	t.Helper()
+	const key = "route53:ChangeResourceRecordSetsNormalizedRecordNames"
+	pattern := only(t, "name patterns", c["ForAllValues:StringLike"][key])
+	delete(c, "ForAllValues:StringLike")
+	c["ForAllValues:StringEquals"][key] = slices.DeleteFunc(slices.Sorted(maps.Values(outputs.DNSNames)), func(name string) bool {
+		matches, err := path.Match(pattern, name)
+		check(t, err)
+		return !matches
+	})
+}
+
 func checkRole(t *testing.T, s state, name string) {
 	t.Helper()
 	outputs := s.cluster(name)
 	printed := booted(t, outputs.Userdata["00"]).agent(t, "iam-policy")
-	equal(t, "the grants of "+name, roleGrants(t, s, name, outputs.Role.Name), expectedGrants(t, printed, name, "", outputs))
+	equal(t, "the grants of "+name, parseGrants(t, rolePolicy(t, s, name, outputs.Role.Name)), expectedGrants(t, printed, name, "", outputs))
 	equal(t, "the role of node 00", outputs.Roles["00"], outputs.Role)
 }

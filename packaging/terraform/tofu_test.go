@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"nodeagent/cmd/ec2sim/simtest"
 )
 
 // inputs are the variables of the root modules in testdata.
@@ -24,6 +26,7 @@ type inputs struct {
 	Migrated    bool               `json:"migrated,omitempty"`
 	Changed     bool               `json:"changed,omitempty"`
 	Release     string             `json:"release,omitempty"`
+	SnapshotID  string             `json:"snapshot_id,omitempty"`
 	Cases       map[string]refusal `json:"cases,omitempty"`
 }
 
@@ -73,7 +76,7 @@ func (r *root) environment() []string {
 // agent runs one of nodeagent's workstation commands.
 func (r *root) agent(t *testing.T, args ...string) string {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), absolute(t, agentBinary), args...)
+	cmd := exec.CommandContext(t.Context(), simtest.Agent(), args...)
 	cmd.Env = r.environment()
 	output, err := cmd.CombinedOutput()
 	if err != nil {

@@ -59,9 +59,9 @@ module "features" {
 
   files = [
     { path = "/etc/db/1", source = "ssm:///db/{node_id}/password" },
-    { path = "/etc/db/2", source = "ssm://plain" },
+    { path = "/etc/db/2", source = "ssm://plain:1" },
     { path = "/etc/db/3", source = "secretsmanager://db/{node_id}/key" },
-    { path = "/etc/db/4", source = "secretsmanager://arn:aws:secretsmanager:eu-west-1:123456789012:secret:shared-AbCdEf" },
+    { path = "/etc/db/4", source = "secretsmanager://arn:aws:secretsmanager:us-east-1:123456789012:secret:shared-AbCdEf" },
     { path = "/etc/db/5", source = "s3://keys/{node_id}/{tag:rack}" },
   ]
 }

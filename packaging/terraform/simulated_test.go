@@ -1,0 +1,57 @@
+//go:build terraform
+
+package terraform
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"nodeagent/cmd/ec2sim/sim"
+	"nodeagent/cmd/ec2sim/simtest"
+)
+
+type simulatedNode struct{ simtest.Driver }
+
+// simulate takes node 00 of the features cluster through every call that it makes, with the config,
+// tags and role that the module gave it. Unlike moto, the simulator enforces the role.
+func simulate(t *testing.T, rendered machine, s state, role string) simulatedNode {
+	t.Helper()
+	var policy sim.Policy
+	check(t, json.Unmarshal([]byte(rolePolicy(t, s, "features", role)), &policy))
+	cloud := simtest.NewCloud(t)
+	cloud.Parameters = map[string]string{"/db/00/password": "own", "/db/01/password": "peer's", "plain": "2", "plain:1": "2"}
+	cloud.Secrets = map[string]string{"db/00/key": "3", "shared": "4"}
+	cloud.Objects = map[string][]byte{"keys/00/a": []byte("5")}
+	check(t, cloud.AddVolume(&sim.Volume{Tags: tagMap(volume(t, s.cluster("features").VolumeIDs["00/data"]).Tags)}))
+	group := &sim.Group{Name: "features-00", Tags: describeNode(t, "features-00").Tags, Policy: &policy, LaunchHook: "nodeagent-launch", TerminateHook: "nodeagent-terminate"}
+	group.Tags["rack"] = "a"
+	n := simulatedNode{simtest.Boot(t.Fatalf, cloud, cloud.Launch(cloud.AddGroup(group)), sim.MachineOptions{})}
+	soonExpiring := strings.NewReplacer(`"6h"`, `"1s"`, `"keep": 28`, `"keep": 1`)
+	n.Write("/etc/nodeagent/config.yaml", soonExpiring.Replace(read(t, rendered.path("etc/nodeagent/config.yaml"))))
+
+	n.Exits(0, n.Spawn("nodeagent", "run"))
+	n.Exits(0, n.Spawn("nodeagent", "backup"))
+	watch := n.Spawn("nodeagent", "watch")
+	n.Until("the status tag and a deleted backup", func() (done bool) {
+		if log := watch.Stderr(); strings.Contains(log, "UnauthorizedOperation") {
+			t.Fatal(log)
+		}
+		cloud.With(func() { done = strings.HasPrefix(n.Tags["nodeagent:status"], "healthy ") })
+		return done && cloud.Count("CreateSnapshots") > len(cloud.Snapshots()) && cloud.Count("DeleteSnapshot") > 0
+	})
+	check(t, watch.Kill())
+	n.Wait(watch)
+	n.Exits(0, n.Spawn("nodeagent", "detach"))
+	cloud.With(func() {
+		equal(t, "verdicts", n.Verdicts, []string{"CONTINUE"})
+		equal(t, "the name's address", cloud.Records["db-00.features.internal"].Value, n.IP)
+	})
+	return n
+}
+
+// expectPeerSecret tries to read another node's secret.
+func (n simulatedNode) expectPeerSecret(exit int) {
+	n.Write("/run/peer.yaml", `files: [{path: /run/peer, source: "ssm:///db/01/password"}]`)
+	n.Exits(exit, n.Spawn("nodeagent", "run", "--dry-run", "--config", "/run/peer.yaml"))
+}
