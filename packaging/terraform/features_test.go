@@ -30,8 +30,12 @@ func TestFeatures(t *testing.T) {
 	t.Run("config", func(t *testing.T) { checkSections(t, m, zone) })
 	t.Run("templates", func(t *testing.T) { checkTemplates(t, created) })
 	t.Run("roles", func(t *testing.T) { checkFeatureRoles(t, m, created) })
-	t.Run("a node works with the shared role", func(t *testing.T) { simulate(t, m, created, outputs.Role.Name).expectPeerSecret(0) })
-	t.Run("a node works with its own role", func(t *testing.T) { simulate(t, m, created, outputs.Roles["00"].Name).expectPeerSecret(1) })
+	t.Run("a node works with the shared role", func(t *testing.T) {
+		expectText(t, "doctor", simulate(t, m, created, outputs.Role.Name).readPeerSecret(), "pass ")
+	})
+	t.Run("a node works with its own role", func(t *testing.T) {
+		expectText(t, "doctor", simulate(t, m, created, outputs.Roles["00"].Name).readPeerSecret(), "IAM denies ssm:GetParameter")
+	})
 	t.Run("records", func(t *testing.T) {
 		equal(t, "dns_names", outputs.DNSNames, map[string]string{"00": "db-00.features.internal", "01": "db-01.features.internal", "B": "db-b.features.internal"})
 		equal(t, "records", addresses(t, zone), map[string]string{"db-00": "192.0.2.1 5", "db-01": "192.0.2.1 5", "db-b": "192.0.2.1 5"})

@@ -20,15 +20,16 @@ func simulate(t *testing.T, rendered machine, s state, role string) simulatedNod
 	var policy sim.Policy
 	check(t, json.Unmarshal([]byte(rolePolicy(t, s, "features", role)), &policy))
 	cloud := simtest.NewCloud(t)
-	cloud.Parameters = map[string]string{"/db/00/password": "own", "/db/01/password": "peer's", "plain": "2", "plain:1": "2"}
+	cloud.Parameters = map[string]string{"/db/00/password": "own", "/db/01/password": "peer's", "plain": "2"}
 	cloud.Secrets = map[string]string{"db/00/key": "3", "shared": "4"}
 	cloud.Objects = map[string][]byte{"keys/00/a": []byte("5")}
 	check(t, cloud.AddVolume(&sim.Volume{Tags: tagMap(volume(t, s.cluster("features").VolumeIDs["00/data"]).Tags)}))
 	group := &sim.Group{Name: "features-00", Tags: describeNode(t, "features-00").Tags, Policy: &policy, LaunchHook: "nodeagent-launch", TerminateHook: "nodeagent-terminate"}
 	group.Tags["rack"] = "a"
 	n := simulatedNode{simtest.Boot(t.Fatalf, cloud, cloud.Launch(cloud.AddGroup(group)), sim.MachineOptions{})}
-	soonExpiring := strings.NewReplacer(`"6h"`, `"1s"`, `"keep": 28`, `"keep": 1`)
-	n.Write("/etc/nodeagent/config.yaml", soonExpiring.Replace(read(t, rendered.path("etc/nodeagent/config.yaml"))))
+	// Backups expire soon, and the simulator's parameters have no versions.
+	adapt := strings.NewReplacer(`"6h"`, `"1s"`, `"keep": 28`, `"keep": 1`, "plain:1", "plain")
+	n.Write("/etc/nodeagent/config.yaml", adapt.Replace(read(t, rendered.path("etc/nodeagent/config.yaml"))))
 
 	n.Exits(0, n.Spawn("nodeagent", "run"))
 	n.Exits(0, n.Spawn("nodeagent", "backup"))
@@ -50,8 +51,8 @@ func simulate(t *testing.T, rendered machine, s state, role string) simulatedNod
 	return n
 }
 
-// expectPeerSecret tries to read another node's secret.
-func (n simulatedNode) expectPeerSecret(exit int) {
+// readPeerSecret returns what doctor says of another node's secret.
+func (n simulatedNode) readPeerSecret() string {
 	n.Write("/run/peer.yaml", `files: [{path: /run/peer, source: "ssm:///db/01/password"}]`)
-	n.Exits(exit, n.Spawn("nodeagent", "run", "--dry-run", "--config", "/run/peer.yaml"))
+	return n.Sh("{ nodeagent doctor --config /run/peer.yaml || true; } | grep -e /run/peer: -e ssm:///db/01")
 }
