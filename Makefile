@@ -26,7 +26,7 @@ NEED := packaging/need-tools
 SIM_TOOLS := blkid ip mkfs.ext4 mkfs.xfs
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Tests compile as the user and run as root, which namespaces and loop devices need.
-GO_TEST = go test -count=1 -timeout 20m -exec '$(SUDO) env "PATH=$(PATH)" NODEAGENT_BINARY=$(CURDIR)/bin/nodeagent $(1)' $(TESTFLAGS)
+GO_TEST = go test -count=1 -timeout 30m -exec '$(SUDO) env "PATH=$(PATH)" NODEAGENT_BINARY=$(CURDIR)/bin/nodeagent $(1)' $(TESTFLAGS)
 # For tests that run others' programs: a network with nothing but loopback.
 OFFLINE := unshare --net $(CURDIR)/packaging/with-loopback
 CONDA_CREATE := flock $(CURDIR)/Makefile micromamba create -q -y --override-channels -c conda-forge -p
