@@ -47,12 +47,15 @@ func (s session) create(ctx context.Context, nodes []*Node) error {
 			return fmt.Errorf("%s: %w", n.Group, err)
 		}
 	}
+	if slices.ContainsFunc(nodes, func(n *Node) bool { return len(n.newIDs()) < len(n.Volumes) }) {
+		return s.create(ctx, nodes)
+	}
 	return nil
 }
 
 // createVolume tries a fixed sequence of client tokens, since EC2 refuses one whose volume has failed or gone.
 func (s session) createVolume(ctx context.Context, n *Node, v *NewVolume, begun time.Time) error {
-	token, refused := 0, false
+	refused := false
 	return s.until(ctx, func(ctx context.Context) error {
 		settled := refused && time.Since(begun) > settleTime
 		if refused {
@@ -60,8 +63,8 @@ func (s session) createVolume(ctx context.Context, n *Node, v *NewVolume, begun 
 				return err
 			}
 		}
-		for ; v.ID == "" && token < maxTokens; token++ {
-			created, err := s.aws.EC2.CreateVolume(ctx, s.volumeRequest(n, v, digest(n.run, v.Snapshot, token)))
+		for ; v.ID == "" && v.token < maxTokens; v.token++ {
+			created, err := s.aws.EC2.CreateVolume(ctx, s.volumeRequest(n, v, digest(n.run, v.Snapshot, v.token)))
 			code := awserr.Code(err)
 			// EC2 also says these of a volume that an earlier request made, and that it may not list yet.
 			if !settled && (code == "IdempotentParameterMismatch" || code == "VolumeLimitExceeded") {
@@ -108,6 +111,7 @@ func (s session) volumeRequest(n *Node, v *NewVolume, token string) *ec2.CreateV
 	}
 }
 
+// checkCreated clears the id of a volume that has to be created again.
 func (s session) checkCreated(ctx context.Context, n *Node, waited time.Duration) error {
 	found, err := s.volumesByID(ctx, n.newIDs())
 	if err != nil {
@@ -116,15 +120,17 @@ func (s session) checkCreated(ctx context.Context, n *Node, waited time.Duration
 	var creating []string
 	for _, v := range n.Volumes {
 		switch volume, listed := found[v.ID]; {
+		case v.ID == "":
 		case isLost(volume.State) || !listed && waited > listingTime:
 			// EC2 checks the key only after it has accepted the request, and reports nothing.
 			return problem.New("EC2 accepted %s for volume %s, but it has since failed or vanished", v.ID, v.Name).
 				WithRemedy("check that the KMS key %s is enabled, and that you may use it, including kms:CreateGrant", cmp.Or(v.kmsKey, "of "+v.Snapshot))
-		case !listed || volume.State == "creating":
+		case !listed || volume.State == "creating" || volume.Tags[tagRun] != n.run && waited < settleTime:
 			creating = append(creating, v.ID)
 		case volume.Tags[tagRun] != n.run:
 			// A client token has led back to the volume of an earlier restore, which may have been written to since.
-			return problem.Refused("%s is from an earlier restore, and has lost its tag %s", v.ID, tagRun).WithRemedy("tag it %s=%s", tagRun, n.run)
+			s.wait.Log.Named(n.Group).Infof("%s is from an earlier restore and has lost its tag %s, so volume %s gets another", v.ID, tagRun, v.Name)
+			v.ID = ""
 		}
 	}
 	if len(creating) > 0 {

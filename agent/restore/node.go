@@ -51,6 +51,8 @@ type NewVolume struct {
 
 	selector, tags map[string]string
 	kmsKey         string
+	// token numbers the next client token to try.
+	token int
 }
 
 // OldVolume is a volume that is retired, and kept.

@@ -70,25 +70,28 @@ func (s session) plan(ctx context.Context, name string, choice choice) (*Node, e
 // resumable keeps a resumed `--set latest` on its set. A newer one may be a backup of the bad data.
 func resumable(c choice, sets []backupset.Set, restored []backupset.Volume) choice {
 	for _, v := range restored {
-		_, exists := backupset.Find(sets, func(set backupset.Set) bool { return set.ID == v.Tags[tagRestoredFrom] })
-		if exists && v.Tags[tagRestoring] == c.String() && isUnfinished(v.Tags[tagRun], restored) {
+		set, exists := backupset.Find(sets, func(set backupset.Set) bool { return set.ID == v.Tags[tagRestoredFrom] })
+		if exists && v.Tags[tagRestoring] == c.String() && canResume(v.Tags[tagRun], set, restored) {
 			return choice{id: v.Tags[tagRestoredFrom]}
 		}
 	}
 	return c
 }
 
-// isUnfinished is false too for a restore that was undone.
-func isUnfinished(run string, restored []backupset.Volume) bool {
-	own := slices.DeleteFunc(slices.Clone(restored), func(v backupset.Volume) bool { return v.Tags[tagRun] != run })
-	return slices.ContainsFunc(own, func(v backupset.Volume) bool { return v.Has(tagRestoring) }) && !slices.ContainsFunc(own, isRetired)
+// canResume is false for a restore that has finished, or was undone. It is false too once a volume is lost
+// after step 3: a node may have written to the others, and a new one beside them would be of another instant.
+func canResume(run string, set backupset.Set, restored []backupset.Volume) bool {
+	own := slices.DeleteFunc(slices.Clone(restored), func(v backupset.Volume) bool { return v.Tags[tagRun] != run || isLost(v.State) })
+	unfinished := slices.ContainsFunc(own, func(v backupset.Volume) bool { return v.Has(tagRestoring) })
+	released := slices.ContainsFunc(own, func(v backupset.Volume) bool { return !v.Has(tagPending) })
+	return unfinished && !slices.ContainsFunc(own, isRetired) && (!released || len(own) >= len(set.Members))
 }
 
 // chooseRun returns the first id, of a fixed sequence, that no finished restore has. A run that follows a kill
 // thus sends the same client tokens, and gets the same volumes even if EC2 does not list them yet.
 func chooseRun(set backupset.Set, zone string, restored []backupset.Volume) string {
 	for _, v := range restored {
-		if v.Tags[tagRestoredFrom] == set.ID && v.Zone == zone && isUnfinished(v.Tags[tagRun], restored) {
+		if v.Tags[tagRestoredFrom] == set.ID && v.Zone == zone && canResume(v.Tags[tagRun], set, restored) {
 			return v.Tags[tagRun]
 		}
 	}

@@ -95,6 +95,13 @@ const noInstance = "none"
 
 // advance acts on one reading of the group, and says what it still waits for.
 func (r *replacement) advance(ctx context.Context, group asg.Group) (awaited string, err error) {
+	restored, err := r.restoredVolumes(ctx, r.Group)
+	if err != nil {
+		return "", err
+	}
+	if err := r.checkNotOvertaken(restored); err != nil {
+		return "", err
+	}
 	if r.replaces == "" {
 		if err := r.recordInstances(ctx, group); err != nil {
 			return "", err
@@ -122,9 +129,10 @@ func (r *replacement) advance(ctx context.Context, group asg.Group) (awaited str
 		if held.retired > 0 || r.isReplacing(member.ID) && lacksNew {
 			r.oldRemains = true
 		}
+		servedBefore := !r.Resumed && member.InService() && slices.Contains(r.Instances, state)
 		switch {
-		// One that holds nothing may be just about to take the new volumes.
-		case held.retired > 0, r.isReplacing(member.ID) && settled && lacksNew:
+		// Any other that holds nothing may be just about to take the new volumes.
+		case held.retired > 0, r.isReplacing(member.ID) && lacksNew && (servedBefore || settled):
 			refusal, err := r.end(ctx, member)
 			if err != nil {
 				return "", err
@@ -180,6 +188,9 @@ func (r *replacement) holdings(ctx context.Context, instance string) (held holdi
 func (r *replacement) succeed(member asg.Member) {
 	r.Replacement = member.ID
 	r.wait.Log.Named(r.Group).Infof("%s is in service", member.ID)
+	if r.Resumed && len(r.ended) == 0 && r.newcomer == "" {
+		r.warn("an earlier run restored the data, and this one has kept all that was written since; to go back to a backup again, run restore once more")
+	}
 }
 
 // judgeWithoutVolumes is for a new instance that is in service, but lacks some of the new volumes.

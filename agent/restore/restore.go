@@ -160,7 +160,10 @@ func (r *Restore) Run(ctx context.Context) error {
 	}
 	for i, step := range steps {
 		s.wait.Log.Infof("step %d of %d: %s", i+1, len(steps), step.name)
-		if err := step.run(ctx, r.Nodes); err != nil {
+		switch err := step.run(ctx, r.Nodes); {
+		case errors.Is(err, problem.ErrRefused): // it cannot be resumed
+			return fmt.Errorf("cannot %s: %w", step.name, err)
+		case err != nil:
 			return problem.New("cannot %s: %w", step.name, err).WithRemedy("no data was deleted, and the same command resumes the restore")
 		}
 	}

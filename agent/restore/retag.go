@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"nodeagent/agent/internal/backupset"
+	"nodeagent/internal/problem"
 	"nodeagent/volumes/poll"
 )
 
@@ -15,6 +16,9 @@ import (
 func (s session) findOld(ctx context.Context, n *Node) (active []string, err error) {
 	restored, err := s.restoredVolumes(ctx, n.Group)
 	if err != nil {
+		return nil, err
+	}
+	if err := n.checkNotOvertaken(restored); err != nil {
 		return nil, err
 	}
 	note := func(name string, v backupset.Volume) {
@@ -46,6 +50,19 @@ func (s session) findOld(ctx context.Context, n *Node) (active []string, err err
 		}
 	}
 	return active, nil
+}
+
+// checkNotOvertaken stops a restore whose own volumes are retired. To go on would retire the volumes that
+// the node has now, or end its instance, and give it nothing in their place.
+func (n *Node) checkNotOvertaken(restored []backupset.Volume) error {
+	for _, v := range restored {
+		if isRetired(v) && slices.Contains(n.newIDs(), v.ID) {
+			n.Switched = false
+			return problem.Refused("the new volume %s has been retired, by another restore or by hand", v.ID).
+				WithRemedy("let the other restore finish; the same command would then restore afresh")
+		}
+	}
+	return nil
 }
 
 // retire is step 2. It returns once no selector finds an old volume.

@@ -23,6 +23,7 @@ func TestRestoreBringsBackTheDataAndKeepsTheOld(t *testing.T) {
 	}
 
 	r.cloud.With(func() { r.cloud.Staleness, r.cloud.TinyPages = time.Second, true })
+	r.until("the set to be listed", func() bool { p := r.restore(); r.exits(0, p); return strings.Contains(p.Stdout(), "complete") })
 	p = r.restore("--set", r.set, "--yes", "--init-rate=200")
 	if got := r.bootReplacement(); got != "monday monday" {
 		t.Errorf("the volumes hold %q", got)
