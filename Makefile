@@ -34,6 +34,7 @@ NEED_MICROMAMBA := command -v micromamba >/dev/null || { echo 'This target gets 
 OTHER_PLATFORMS := linux-arm64 darwin-arm64
 # The race detector needs cgo and a copy of the AWS SDK of its own, which is much quicker to compile unoptimised.
 RACE := -race -gcflags='github.com/aws/...=-N -l'
+CONCURRENT := ./hooks ./volumes/poll ./volumes/internal/liveness $(addprefix ./agent/internal/,daemon health identity lifecycle state)
 TAGS := cluster,interop,man,terraform,vm
 
 .PHONY: help build demo demo-cluster test test-race test-api lint install package tools test-vm test-interop test-terraform test-cluster bench clean \
@@ -57,10 +58,12 @@ test: build $(if $(TESTFLAGS),,test-race) ## Run the unit tests, and the real bi
 	@$(NEED) $(SIM_TOOLS) sfdisk cryptsetup getfattr pvcreate pgrep strace systemctl btrfs promtool prometheus-node-exporter
 	$(call GO_TEST) -parallel 6 ./...
 
-test-race: bin/race/nodeagent ## Run the unit tests, and the concurrent parts of the binary, under the race detector
+# watch_termination limits memory, of which the detector uses far more. The other watch_ scripts drain too.
+test-race: bin/race/nodeagent ## Run the concurrent packages and commands under the race detector
 	@$(NEED) $(SIM_TOOLS) pgrep
-	CGO_ENABLED=1 $(call GO_TEST) $(RACE) ./agent/... ./hooks/... ./internal/... ./volumes/...
-	$(call GO_TEST,NODEAGENT_BINARY=$(CURDIR)/$<) -parallel 4 -run 'Scripts/^(boot_first|health_|watch_)' ./cmd/nodeagent
+	CGO_ENABLED=1 $(call GO_TEST) $(RACE) $(CONCURRENT)
+	$(call GO_TEST,NODEAGENT_BINARY=$(CURDIR)/$<) -parallel 4 -run 'Scripts/^(boot_first|health_|watch_)' \
+		-skip Scripts/watch_termination ./cmd/nodeagent
 
 bin/race/nodeagent:
 	@$(NEED) gcc
