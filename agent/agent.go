@@ -43,10 +43,12 @@ type Agent struct {
 	// config is as written, with its placeholders.
 	config *config.Config
 	log    *zap.SugaredLogger
+	// watched is set for a launch from within `watch`. New clients would leave their connections open for good.
+	watched *node.Instance
 }
 
 // New makes no call and touches nothing.
-func New(cfg *config.Config, log *zap.SugaredLogger) *Agent { return &Agent{cfg, log} }
+func New(cfg *config.Config, log *zap.SugaredLogger) *Agent { return &Agent{config: cfg, log: log} }
 
 // ExitCode maps an error to the process's exit code. Of several errors, a refusal counts most.
 func ExitCode(err error) int { return exitcode.Of(err) }

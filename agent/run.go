@@ -75,7 +75,7 @@ func (a *Agent) Attach(ctx context.Context, only []string) error {
 			func() error { return attachAll(ctx, b, volumesTimeout) },
 			n.WriteEnvFile,
 		)
-		if err == nil && len(only) == 0 && !needsRun(n) {
+		if err == nil && !needsRun(n) && (len(only) == 0 || storage.CheckWorking(n) == nil) {
 			n.Records.RememberFacts(func(f *state.Facts) { f.Launched = true })
 		}
 		return err

@@ -27,6 +27,7 @@ func (a *Agent) record(ctx context.Context, command string, work func(ctx, ident
 	if err := host.NeedRoot(command); err != nil {
 		return err
 	}
+	state.System.PinFacts()
 	stopLaunching, stopReporting := func() {}, func() {}
 	if command == "run" {
 		stopLaunching = health.JoinLaunchers(state.System)
@@ -35,7 +36,7 @@ func (a *Agent) record(ctx context.Context, command string, work func(ctx, ident
 	j.Enter("identity")
 	identifying, cancel := context.WithTimeout(ctx, a.config.Timeout)
 	defer cancel()
-	instance, err := adopt(identifying, j.Waiter())
+	instance, err := a.adopt(identifying, j.Waiter())
 	if err == nil {
 		if a.config.Health.Publish {
 			stopReporting = health.Publish(ctx, instance)
@@ -55,7 +56,10 @@ func (a *Agent) record(ctx context.Context, command string, work func(ctx, ident
 }
 
 // adopt finds the instance and makes the stored state its own, so that nothing of a baked image's is taken for it.
-func adopt(ctx context.Context, wait poll.Waiter) (node.Instance, error) {
+func (a *Agent) adopt(ctx context.Context, wait poll.Waiter) (node.Instance, error) {
+	if a.watched != nil {
+		return a.watched.WithWaiter(wait), nil
+	}
 	instance, err := node.FindInstance(ctx, wait)
 	if err == nil {
 		instance.Records.Remember(func(*state.State) {})

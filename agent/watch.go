@@ -27,7 +27,7 @@ func (a *Agent) Watch(ctx context.Context) error {
 func (a *Agent) watchOptions(ctx context.Context) (daemon.Options, error) {
 	ctx, cancel := context.WithTimeout(ctx, a.config.Timeout)
 	defer cancel()
-	instance, err := adopt(ctx, poll.Waiter{Log: a.log})
+	instance, err := a.adopt(ctx, poll.Waiter{Log: a.log})
 	if err != nil {
 		return daemon.Options{}, err
 	}
@@ -36,7 +36,8 @@ func (a *Agent) watchOptions(ctx context.Context) (daemon.Options, error) {
 		return daemon.Options{}, err
 	}
 	n, err := node.Identify(ctx, instance, a.config, member, features())
+	launcher := &Agent{a.config, a.log, &instance}
 	return daemon.Options{Node: n, Terminate: terminate, Launch: func(ctx context.Context) {
-		_ = a.Run(ctx, false) // it logs and records its own outcome
+		_ = launcher.Run(ctx, false) // it logs and records its own outcome
 	}}, err
 }

@@ -29,6 +29,16 @@ func WithoutGrace(ctx context.Context) context.Context {
 	return context.WithValue(ctx, graceKey{}, nil)
 }
 
+type impatientKey struct{}
+
+// Impatient is for a dry run, which reports a denial at once, even where any real command would wait.
+func Impatient(ctx context.Context) context.Context {
+	return context.WithValue(ctx, impatientKey{}, true)
+}
+
+// IsImpatient reports whether ctx comes from Impatient.
+func IsImpatient(ctx context.Context) bool { return ctx.Value(impatientKey{}) != nil }
+
 func applyGrace(ctx context.Context, operation string, err error) error {
 	firstFailures, granted := ctx.Value(graceKey{}).(*sync.Map)
 	answer, answered := errors.AsType[smithy.APIError](err)

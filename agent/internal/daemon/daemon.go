@@ -111,6 +111,7 @@ func (d *daemon) step(ctx context.Context, n notice) {
 		d.leaving.stop(ctx)
 		d.outcome = nil
 		if from != standby {
+			d.forgetIdleDeparture()
 			d.duties.stop(ctx)
 			d.duties = start(ctx, d.runDuties)
 		}

@@ -72,6 +72,16 @@ func (d departure) drain(ctx context.Context) event {
 	return taskEnded
 }
 
+// forgetIdleDeparture is for a notice that has gone, as after hibernation. A drain that succeeded without
+// coming to the detach had nothing to do, so the node never stopped serving.
+func (o Options) forgetIdleDeparture() {
+	n := o.Node
+	saved := n.Records.State()
+	if last := saved.Runs["watch"]; saved.Pool == "" && last.Succeeded() && last.Phase() == "drain" && storage.CheckWorking(n) == nil {
+		n.Records.StopLeaving()
+	}
+}
+
 func (d departure) drainAndDetach(ctx context.Context, j *journal.Journal) error {
 	n := d.Node.WithWaiter(j.Waiter())
 	j.Enter("drain")

@@ -13,12 +13,15 @@ const (
 	checkName = "check"
 	// launchPace is how soon after a launch the first check runs.
 	launchPace = 250 * time.Millisecond
+	// leavingPace is well within the second that a detach gives a busy volume.
+	leavingPace = 200 * time.Millisecond
 )
 
 // keepChecking runs health.check while the node has launched and is not leaving.
 func keepChecking(ctx context.Context, n node.Node) {
 	h := n.Config.Health
 	if h.Check == "" {
+		n.Records.Announce(func(l *state.Live) { l.Check = state.Check{} }) // an earlier config may have had one
 		return
 	}
 	// A second `watch`, started by hand, would end this one's checks as leftovers.
@@ -32,9 +35,12 @@ func keepChecking(ctx context.Context, n node.Node) {
 		pause := launchPace
 		if n.Records.Facts().Launched && n.Records.Live().Leaving == "" {
 			started := time.Now()
-			output, err := n.RunCommand(ctx, commands(n.Config)[0], h.Timeout)
+			output, err := checkUnlessLeaving(ctx, n)
 			if ctx.Err() != nil {
 				return
+			}
+			if n.Records.Live().Leaving != "" {
+				continue
 			}
 			NoteResult(n, err == nil)
 			if first || passedBefore != (err == nil) {
@@ -48,6 +54,23 @@ func keepChecking(ctx context.Context, n node.Node) {
 			return
 		}
 	}
+}
+
+// checkUnlessLeaving ends a check once a `detach` has begun, since it may keep a volume busy.
+func checkUnlessLeaving(ctx context.Context, n node.Node) (output string, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		defer cancel()
+		for n.Records.Live().Leaving == "" {
+			select {
+			case <-time.After(leavingPace):
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return n.RunCommand(ctx, commands(n.Config)[0], n.Config.Health.Timeout)
 }
 
 func logResult(n node.Node, output string, failure error) {

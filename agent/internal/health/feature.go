@@ -19,7 +19,7 @@ var Feature = node.Feature{Watch: keepChecking, Plan: plan, Check: doctor, Comma
 // Remember keeps what the state depends on in the config.
 func Remember(n node.Node) {
 	n.Records.RememberFacts(func(f *state.Facts) {
-		f.HasCheck, f.ReadOnly = n.Config.Health.Check != "", nil
+		f.KnowsConfig, f.HasCheck, f.ReadOnly = true, n.Config.Health.Check != "", nil
 		for _, v := range n.Config.Volumes {
 			if v.ReadOnly() {
 				f.ReadOnly = append(f.ReadOnly, v.Name)
@@ -31,10 +31,10 @@ func Remember(n node.Node) {
 	})
 }
 
-// Remedy says what to do about a launched node that is not healthy, and is "" for any other.
+// Remedy says what to do about a volume in use, or a launched node, that is not well. Otherwise it is "".
 func (s Snapshot) Remedy() string {
 	for _, v := range s.Volumes {
-		if v.Problem != nil && s.State == nodestate.Unhealthy {
+		if v.Problem != nil && (s.State == nodestate.Unhealthy || s.State == nodestate.Starting && v.WasHere) {
 			_, remedy := problem.Parts(v.Problem)
 			return remedy
 		}
@@ -51,7 +51,7 @@ func (s Snapshot) Remedy() string {
 }
 
 func plan(_ context.Context, n node.Node, due node.Due) (steps []volumes.Step, _ error) {
-	if !due.Launch && n.Records.Facts().Launched {
+	if !due.Launch {
 		return nil, nil
 	}
 	h := n.Config.Health

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"nodeagent/agent/config"
 	"nodeagent/agent/internal/nodestate"
 	"nodeagent/agent/internal/state"
 	"nodeagent/volumes"
@@ -59,8 +60,9 @@ func read(store state.Store, volumesEvenIfLeaving bool) (Snapshot, error) {
 		known = append(slices.Clip(known), *e.Facts.InstanceStore)
 	}
 	places := make([]volumes.Place, len(known))
+	readOnly := meantReadOnly(e)
 	for i, v := range known {
-		places[i] = volumes.Place{Ready: volumes.Ready{ID: v.ID, Disk: v.Disk}, Mount: v.Mount, ReadOnly: slices.Contains(e.Facts.ReadOnly, v.Name)}
+		places[i] = volumes.Place{Ready: volumes.Ready{ID: v.ID, Disk: v.Disk}, Mount: v.Mount, ReadOnly: slices.Contains(readOnly, v.Name)}
 	}
 	usages, err := volumes.Check(places)
 	if err != nil {
@@ -70,6 +72,21 @@ func read(store state.Store, volumesEvenIfLeaving bool) (Snapshot, error) {
 		e.Volumes = append(e.Volumes, Volume{v.Name, v.ID, v.Mount, v.Disk != "", usages[i]})
 	}
 	return Snapshot{derive(e), e}, nil
+}
+
+// meantReadOnly names the volumes whose options say ro. The first release did not record that, so
+// after it the config is asked. Without that either, read-only is no fault, as in that release.
+func meantReadOnly(e Evidence) (names []string) {
+	if e.Facts.KnowsConfig || len(e.Saved.Volumes) == 0 {
+		return e.Facts.ReadOnly
+	}
+	cfg, err := config.Load(config.DefaultPath)
+	for i, v := range e.Saved.Volumes {
+		if err != nil || len(cfg.Volumes) != len(e.Saved.Volumes) || cfg.Volumes[i].ReadOnly() {
+			names = append(names, v.Name)
+		}
+	}
+	return names
 }
 
 // derive is the one place that says which state a node is in. It is a pure function.
@@ -84,9 +101,13 @@ func derive(e Evidence) nodestate.Report {
 		return report(nodestate.Leaving, "%s", e.Live.Leaving)
 	case !e.Launched():
 		return deriveLaunch(e)
+	// An older `watch` or `detach` leaves only this trace.
+	case faulty >= 0 && e.Volumes[faulty].Condition == volumes.Missing && !e.Saved.Departures[e.Volumes[faulty].ID].IsZero():
+		return report(nodestate.Leaving, "detached")
 	case faulty >= 0:
 		return report(nodestate.Unhealthy, "volume %s is %s", e.Volumes[faulty].Name, e.Volumes[faulty].Condition)
-	case !e.Facts.HasCheck:
+	// A command that was given another config does not silence the check that `watch` runs.
+	case !e.Facts.HasCheck && (!e.Watching || check.At.IsZero()):
 		return report(nodestate.Healthy, "")
 	case !e.Watching:
 		return report(nodestate.Unknown, "watch is not running")

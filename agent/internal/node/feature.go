@@ -81,5 +81,6 @@ func (n Node) Due(r Request) Due {
 	verdict := n.Config.Lifecycle.LaunchHook != "" && (r.Relaunch || !saved.Continued)
 	configure := hasScript && (r.RerunHooks || !saved.Configured)
 	health := configure || hasScript && (r.Relaunch || verdict || !saved.Healthy)
-	return Due{Launch: r.Relaunch || verdict || health, Configure: configure, Health: health, Verdict: verdict}
+	launch := r.Relaunch || verdict || health || !n.Records.Store.Facts(saved).Launched
+	return Due{Launch: launch, Configure: configure, Health: health, Verdict: verdict}
 }

@@ -45,6 +45,12 @@ func FindInstance(ctx context.Context, wait poll.Waiter) (Instance, error) {
 	return Instance{document, metadata, clients, records, wait, wait.Log}, nil
 }
 
+// WithWaiter returns the instance with its waits and its log going elsewhere.
+func (i Instance) WithWaiter(wait poll.Waiter) Instance {
+	i.Wait, i.Log = wait, wait.Log
+	return i
+}
+
 // TagReader reads the instance's tags for a config.
 func (i Instance) TagReader(written *config.Config) identity.TagReader {
 	saved := i.Records.State()

@@ -70,7 +70,7 @@ func (n Node) Remember() {
 
 // WithWaiter returns the node with its waits and its log going elsewhere.
 func (n Node) WithWaiter(wait poll.Waiter) Node {
-	n.Wait, n.Log = wait, wait.Log
+	n.Instance = n.Instance.WithWaiter(wait)
 	return n
 }
 

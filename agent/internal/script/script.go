@@ -29,7 +29,13 @@ func NewFeature() node.Feature {
 		return err
 	}
 	return node.Feature{
-		Preflight: func(ctx context.Context, b node.Boot) error { return loadIf(ctx, b.Node, b.Due(b.Request)) },
+		Preflight: func(ctx context.Context, b node.Boot) error {
+			err := loadIf(ctx, b.Node, b.Due(b.Request))
+			if err != nil {
+				b.Journal.Enter("script") // or the failure would be reported as the previous phase's
+			}
+			return err
+		},
 		Launch: func(ctx context.Context, l node.Launch) error {
 			if err := loadIf(ctx, l.Node, l.Due); err != nil || !l.Due.Health {
 				return err

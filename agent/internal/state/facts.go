@@ -15,7 +15,9 @@ type Facts struct {
 	InstanceStore *Volume `json:"instance_store,omitempty"`
 
 	// The rest repeats the config, which `status` may not be allowed to read.
-	HasCheck bool `json:"has_check,omitempty"`
+	// KnowsConfig is false after an upgrade, until a command has read it.
+	KnowsConfig bool `json:"knows_config,omitempty"`
+	HasCheck    bool `json:"has_check,omitempty"`
 	// ReadOnly names the volumes that are meant to be.
 	ReadOnly []string `json:"read_only,omitempty"`
 }

@@ -36,6 +36,15 @@ func (s Store) Facts(st State) Facts {
 	return facts.forState(st)
 }
 
+// PinFacts stores what an earlier release's state implies, before a new run replaces the one that implies it.
+func (s Store) PinFacts() {
+	_ = s.facts().Update(func(f *Facts) { // later writes warn of a root disk that takes none
+		if st, err := s.Read(); err == nil && st.InstanceID != "" {
+			*f = f.forState(st)
+		}
+	})
+}
+
 // Live returns the zero value, which calls nothing healthy, if the file cannot be read.
 func (s Store) Live() Live {
 	live, _ := s.live().Read()
@@ -122,6 +131,11 @@ func (r Records) ForgetLaunch() {
 	r.Remember(func(st *State) { st.Healthy, st.Continued = false, false })
 	r.RememberFacts(func(f *Facts) { f.Launched, f.DNSRecord = false, "" })
 	r.Announce(func(l *Live) { l.Check = Check{} })
+}
+
+// StopLeaving ends a departure. The service was stopped for it, so earlier checks say nothing.
+func (r Records) StopLeaving() {
+	r.Announce(func(l *Live) { l.Leaving, l.Check = "", Check{} })
 }
 
 // StartLeaving records a departure, whose first reason stands. undo is for one that did not happen after all.

@@ -61,32 +61,45 @@ func attach(ctx context.Context, b node.Boot) error {
 		if err != nil {
 			return err
 		}
-		cancelLeaving(ctx, b)
-		manager := Manager(b.Node)
-		// The instance store waits for nobody, so it goes first unless it is mounted below a volume.
-		if wanted.store != nil && !wanted.storeIsNested {
-			if err := attachStore(ctx, b.Node, manager, *wanted.store); err != nil {
-				return err
-			}
+		if len(b.Only) == 0 {
+			cancelLeaving(ctx, b)
 		}
-		if len(wanted.volumes) > 0 {
-			found, err := manager.Attach(ctx, wanted.volumes)
-			remember(b.Node, found)
-			if err != nil {
-				return err
-			}
+		if err := attachSelection(ctx, b.Node, wanted); err != nil {
+			return err
 		}
-		if wanted.store != nil && wanted.storeIsNested {
-			return attachStore(ctx, b.Node, manager, *wanted.store)
+		// Named one at a time, the volumes are back with the last of them.
+		if len(b.Only) > 0 && CheckWorking(b.Node) == nil {
+			cancelLeaving(ctx, b)
 		}
 		return nil
 	})
 }
 
+func attachSelection(ctx context.Context, n node.Node, wanted selection) error {
+	manager := Manager(n)
+	// The instance store waits for nobody, so it goes first unless it is mounted below a volume.
+	if wanted.store != nil && !wanted.storeIsNested {
+		if err := attachStore(ctx, n, manager, *wanted.store); err != nil {
+			return err
+		}
+	}
+	if len(wanted.volumes) > 0 {
+		found, err := manager.Attach(ctx, wanted.volumes)
+		remember(n, found)
+		if err != nil {
+			return err
+		}
+	}
+	if wanted.store != nil && wanted.storeIsNested {
+		return attachStore(ctx, n, manager, *wanted.store)
+	}
+	return nil
+}
+
 // cancelLeaving undoes a `detach`, or a drain whose cause has gone.
 func cancelLeaving(ctx context.Context, b node.Boot) {
-	if len(b.Only) == 0 && b.Records.Live().Leaving != "" && b.CheckStaying(ctx) == nil {
-		b.Records.Announce(func(l *state.Live) { l.Leaving = "" })
+	if b.Records.Live().Leaving != "" && b.CheckStaying(ctx) == nil {
+		b.Records.StopLeaving()
 	}
 }
 
@@ -200,9 +213,9 @@ func ready(ctx context.Context, n node.Node) (string, error) {
 	} else if err != nil {
 		return "a volume cannot be found or may not be attached", err
 	}
-	if store := n.Config.InstanceStore; store != nil && store.Required {
-		if _, err := Manager(n).PlanStore(ctx, store.Spec); errors.Is(err, volumes.ErrNoStore) {
-			return "there is no instance store", noStore(n)
+	if n.Config.InstanceStore != nil {
+		if _, err := planStore(ctx, n); err != nil {
+			return "the instance store is missing or cannot be used", err
 		}
 	}
 	return "", nil

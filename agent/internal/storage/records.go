@@ -91,6 +91,9 @@ func remember(n node.Node, found map[string]volumes.Ready) {
 				entry.ID, entry.Disk = now.ID, now.Disk
 			} else if i := slices.IndexFunc(earlier, func(e state.Volume) bool { return e.Selector == entry.Selector }); i >= 0 {
 				entry.ID, entry.Disk = earlier[i].ID, earlier[i].Disk
+			} else if i := slices.IndexFunc(earlier, func(e state.Volume) bool { return e.Name == v.Name && e.Mount == v.Mount && e.Disk != "" }); i >= 0 {
+				// A wrong --node-id or selector must not make the volume in use look missing.
+				entry = earlier[i]
 			}
 			st.Volumes = append(st.Volumes, entry)
 		}
