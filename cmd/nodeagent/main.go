@@ -46,7 +46,14 @@ func main() {
 
 func execute(ctx context.Context) int {
 	in := &invocation{}
-	cmd, err := rootCommand(in).ExecuteContextC(ctx)
+	root, args := rootCommand(in), os.Args[1:]
+	// cobra looks for no command after "--", but `nodeagent -- status` has always worked.
+	if i := slices.Index(args, "--"); i >= 0 && i+1 < len(args) {
+		if named, _, err := root.Find(args[:i]); err == nil && named == root {
+			root.SetArgs(slices.Concat(args[:i], []string{args[i+1], "--"}, args[i+2:]))
+		}
+	}
+	cmd, err := root.ExecuteContextC(ctx)
 	failure, ran := errors.AsType[commandError](err)
 	switch {
 	case err == nil:
