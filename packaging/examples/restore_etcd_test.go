@@ -14,7 +14,7 @@ func TestEtcdIsRestoredAsAWhole(t *testing.T) {
 	c := simtest.NewCluster(t, cluster.Options{Config: "etcd/config.yaml"})
 	c.Edit("config.yaml", "\nlifecycle:", "\nbackup: {}\nlifecycle:")
 	c.Check(c.Publish())
-	c.Cluster.Start()
+	c.Start()
 	c.UntilWhole()
 	nodes := []string{"00", "01", "02"}
 	c.On("00").Sh("etcdctl put precious monday")

@@ -12,7 +12,7 @@ import (
 func Ping(path string) error {
 	node, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECT, 0)
 	if err != nil {
-		return nil //nolint:nilerr // see above
+		return nil
 	}
 	defer node.Close()
 	// A direct read needs aligned memory, which a mapping is.
