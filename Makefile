@@ -102,7 +102,7 @@ test-interop: build $(TOOLS)/conda $(METADATA_MOCK) ## Run the AWS calls against
 test-terraform: PATH := $(TOOLS)/conda/bin:$(PATH)
 test-terraform: build $(TOOLS)/conda $(RELEASE_DIRS) ## Apply the Terraform module with OpenTofu, against moto
 	@$(NEED) $(SIM_TOOLS) curl
-	$(call GO_TEST,TOFU_PLUGIN_DIR=$(TOOLS)/conda/plugins RELEASE_DIRS="$(RELEASE_DIRS)" $(OFFLINE)) -tags terraform ./packaging/terraform
+	$(call GO_TEST,TOFU_PLUGIN_DIR=$(TOOLS)/conda/plugins "RELEASE_DIRS=$(RELEASE_DIRS)" $(OFFLINE)) -tags terraform ./packaging/terraform
 
 test-cluster: build $(MONGODB) ## Run the examples on real etcd, ZooKeeper, PostgreSQL and MongoDB
 	@$(NEED) $(SIM_TOOLS) etcd etcdctl /usr/share/zookeeper/bin/zkServer.sh /usr/bin/pg_ctlcluster
