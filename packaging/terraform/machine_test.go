@@ -114,14 +114,14 @@ func (m machine) boot(t *testing.T, userdata, fail string) (string, error) {
 	return m.run(t, fail, strings.TrimPrefix(shebang, "#!"), m.path("userdata"))
 }
 
-// agent runs the real binary on what the userdata wrote.
+// agent runs the real binary on what the userdata wrote, and returns its result without its log.
 func (m machine) agent(t *testing.T, args ...string) string {
 	t.Helper()
-	output, err := m.run(t, "", append([]string{simtest.Agent()}, args...)...)
+	log, err := m.run(t, "", append([]string{"/bin/sh", "-c", `"$0" "$@" >"$HOME/result"`, simtest.Agent()}, args...)...)
 	if err != nil {
-		t.Fatalf("nodeagent %s: %v\n%s", args, err, output)
+		t.Fatalf("nodeagent %s: %v\n%s", args, err, log)
 	}
-	return output
+	return read(t, m.path("result"))
 }
 
 // bootValid expects the userdata to start the agent, on a config that passes `nodeagent validate`.
