@@ -5,6 +5,7 @@ package terraform
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -42,8 +43,21 @@ func newRoot(t *testing.T, name string) *root {
 	write(t, filepath.Join(r.dir, "common.tf"), read(t, "testdata/common.tf"))
 	write(t, filepath.Join(r.dir, "main.tf"), read(t, filepath.Join("testdata", name, "main.tf")))
 	r.useSource(t, "../..")
-	r.must(t, "init", "-plugin-dir", absolute(t, os.Getenv("TOFU_PLUGIN_DIR")))
+	r.overrideProvider(t)
+	r.must(t, "get")
 	return r
+}
+
+const overrideWarning = "Provider development overrides are in effect"
+
+// overrideProvider stands in for `tofu init`, after which each command would hash the provider's gigabyte again.
+func (r *root) overrideProvider(t *testing.T) {
+	t.Helper()
+	const provider = "registry.terraform.io/hashicorp/aws"
+	dirs, err := filepath.Glob(filepath.Join(absolute(t, os.Getenv("TOFU_PLUGIN_DIR")), provider, "*", "linux_*"))
+	check(t, err)
+	write(t, filepath.Join(r.dir, ".tofurc"),
+		fmt.Sprintf("provider_installation {\n  dev_overrides { %q = %q }\n}\n", provider, only(t, "providers", dirs)))
 }
 
 // useSource takes the module from another source tree.
@@ -68,6 +82,7 @@ func (r *root) tofu(t *testing.T, args ...string) ([]byte, error) {
 func (r *root) environment() []string {
 	return []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + r.dir, "TF_INPUT=0", "TF_IN_AUTOMATION=1",
+		"GOGC=400", // each command loads the huge schema of the provider
 		"AWS_ENDPOINT_URL=" + moto.url, "AWS_REGION=" + region, "AWS_EC2_METADATA_DISABLED=true",
 		"AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test",
 	}
@@ -117,7 +132,7 @@ func (r *root) try(t *testing.T, args ...string) result {
 		switch d := e.Diagnostic; {
 		case e.Type == "planned_change" && e.Change.Action != "read":
 			res.changes = append(res.changes, e.Change.Action+" "+e.Change.Resource.Addr)
-		case e.Type == "diagnostic":
+		case e.Type == "diagnostic" && d.Summary != overrideWarning:
 			res.problems = append(res.problems, d.Severity+": "+d.Summary+": "+d.Detail)
 		}
 	}
