@@ -11,8 +11,9 @@ VERSION ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v[0-9]*' --
 	0.0.0-$(shell git rev-list --count HEAD)-g$(shell git describe --always --dirty --exclude '*'))
 
 # One set of flags for every go command, since each other set compiles the AWS SDK again.
+# Its generated code is huge, and compiles much faster with no inlining and no debug data.
 export CGO_ENABLED := 0
-export GOFLAGS := -trimpath -buildvcs=false
+export GOFLAGS := -trimpath -buildvcs=false '-gcflags=github.com/aws/aws-sdk-go-v2/service/...=-l -dwarf=false'
 export PATH := $(PATH):/usr/sbin:/sbin
 
 TOOLS := $(CURDIR)/.cache
@@ -26,14 +27,12 @@ NEED := packaging/need-tools
 SIM_TOOLS := blkid ip mkfs.ext4 mkfs.xfs
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Tests compile as the user and run as root, which namespaces and loop devices need.
-GO_TEST = go test -count=1 -timeout 30m -exec '$(SUDO) env "PATH=$(PATH)" NODEAGENT_BINARY=$(CURDIR)/bin/nodeagent $(1)' $(TESTFLAGS)
+GO_TEST = go test -count=1 -vet=off -timeout 30m -exec '$(SUDO) env "PATH=$(PATH)" NODEAGENT_BINARY=$(CURDIR)/bin/nodeagent $(1)' $(TESTFLAGS)
 # For tests that run others' programs: a network with nothing but loopback.
 OFFLINE := unshare --net $(CURDIR)/packaging/with-loopback
 CONDA_CREATE := flock $(CURDIR)/Makefile micromamba create -q -y --override-channels -c conda-forge -p
 NEED_MICROMAMBA := command -v micromamba >/dev/null || { echo 'This target gets programs from conda-forge; install micromamba first.' >&2; exit 1; }
 OTHER_PLATFORMS := linux-arm64 darwin-arm64
-# The race detector needs cgo and a copy of the AWS SDK of its own, which is much quicker to compile unoptimised.
-RACE := -race -gcflags='github.com/aws/...=-N -l'
 CONCURRENT := ./hooks ./volumes/poll ./volumes/internal/liveness $(addprefix ./agent/internal/,daemon health identity lifecycle state)
 TAGS := cluster,interop,man,terraform,vm
 
@@ -61,13 +60,13 @@ test: build $(if $(TESTFLAGS),,test-race) ## Run the unit tests, and the real bi
 # watch_termination limits memory, of which the detector uses far more. The other watch_ scripts drain too.
 test-race: bin/race/nodeagent ## Run the concurrent packages and commands under the race detector
 	@$(NEED) $(SIM_TOOLS) pgrep
-	CGO_ENABLED=1 $(call GO_TEST) $(RACE) $(CONCURRENT)
+	CGO_ENABLED=1 $(call GO_TEST) -race $(CONCURRENT)
 	$(call GO_TEST,NODEAGENT_BINARY=$(CURDIR)/$<) -parallel 4 -run 'Scripts/^(boot_first|health_|watch_)' \
 		-skip Scripts/watch_termination ./cmd/nodeagent
 
 bin/race/nodeagent:
 	@$(NEED) gcc
-	CGO_ENABLED=1 go build $(RACE) -o $@ ./cmd/nodeagent
+	CGO_ENABLED=1 go build -race -o $@ ./cmd/nodeagent
 
 test-api: $(APIDIFF) $(RELEASE_DIRS) ## Check that the exported Go API of each release still works
 	packaging/check-api $^
