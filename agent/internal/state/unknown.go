@@ -13,6 +13,11 @@ type object map[string]json.RawMessage
 // keepUnknownKeys returns after, with the keys of stored that this release does not know, at any depth.
 // Those are the keys that did not survive being read into before. Another instance's are dropped.
 func keepUnknownKeys(stored, before, after json.RawMessage) json.RawMessage {
+	// Nearly always nothing was lost, and the search below is slow with many volumes.
+	var compact bytes.Buffer
+	if json.Compact(&compact, stored) == nil && bytes.Equal(compact.Bytes(), before) {
+		return after
+	}
 	if lists, ok := decodeAll[[]json.RawMessage](stored, before, after); ok {
 		return keepInList(lists[0], lists[1], lists[2], after)
 	}
