@@ -54,7 +54,9 @@ func TestBoots(t *testing.T) {
 // awaitBoot waits for the agent's units and cloud-init, and returns cloud-init's status.
 func (n *node) awaitBoot(t *testing.T) string {
 	t.Helper()
-	n.await(t, `test -e /run/cloud-init/result.json && test -z "$(systemctl list-jobs --no-legend)"`)
+	// Each script takes the guest's time, so most of the waiting is within one.
+	n.await(t, `for _ in {1..15}; do test -e /run/cloud-init/result.json && exit; sleep 2; done; false`)
+	n.awaitJobs(t)
 	return n.run(t, "cloud-init status || true")
 }
 

@@ -30,6 +30,8 @@ type node struct {
 	port            int
 	// served is a directory that the guest can fetch from, as /served/.
 	served string
+	// withoutCloudInit halves the time of a boot.
+	withoutCloudInit bool
 	// owner is the test that the node lasts for.
 	owner *testing.T
 }
@@ -80,8 +82,11 @@ func (n *node) launch(t *testing.T, image, userdata string) {
 
 // powerOn returns once the guest takes scripts. The volumes follow the root disk in the order given.
 func (n *node) powerOn(t *testing.T, volumes ...*sim.Volume) {
-	started := time.Now()
-	q, err := startQEMU(imageFile(t, "vmlinuz"), append([]*sim.Volume{n.root}, volumes...), n.port, filepath.Join(n.owner.TempDir(), "console"))
+	started, kernelOptions := time.Now(), "ds=nocloud-net;s=http://"+serverAddress+"/seed/"
+	if n.withoutCloudInit {
+		kernelOptions = "systemd.mask=cloud-init.target"
+	}
+	q, err := startQEMU(imageFile(t, "vmlinuz"), kernelOptions, append([]*sim.Volume{n.root}, volumes...), n.port, filepath.Join(n.owner.TempDir(), "console"))
 	must(t, err)
 	n.qemu = q
 	n.owner.Cleanup(q.Destroy)
@@ -89,6 +94,12 @@ func (n *node) powerOn(t *testing.T, volumes ...*sim.Volume) {
 	must(t, q.tell(command{Execute: "qmp_capabilities"}))
 	must(t, q.awaitShell())
 	t.Logf("%s is up after %s", n.instance.ID, time.Since(started).Round(time.Second))
+}
+
+// awaitJobs waits until systemd has nothing left to start.
+func (n *node) awaitJobs(t *testing.T) {
+	t.Helper()
+	n.await(t, `test -z "$(systemctl list-jobs --no-legend)"`)
 }
 
 // shutDown goes through systemd's whole shutdown, after which QEMU exits.

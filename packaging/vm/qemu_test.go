@@ -77,12 +77,12 @@ func accelerators() []string {
 
 // startQEMU boots from the first of disks, with serverAddress leading to a port on loopback.
 // The console's output, and QEMU's own, are added to the file console.
-func startQEMU(kernel string, disks []*sim.Volume, port int, console string) (*qemu, error) {
+func startQEMU(kernel, kernelOptions string, disks []*sim.Volume, port int, console string) (*qemu, error) {
 	args := append(accelerators(),
 		"-machine", "pc", "-m", "1024", "-nodefaults", "-display", "none", "-no-reboot",
 		// With norandmaps, an emulator translates each program once, and not again at each start.
 		"-kernel", kernel, "-append", "root=PARTUUID=0000da7a-01 rootwait rw console=ttyS0 loglevel=4 panic=-1 "+
-			"norandmaps mitigations=off ds=nocloud-net;s=http://"+serverAddress+"/seed/",
+			"norandmaps mitigations=off "+kernelOptions,
 		"-serial", "stdio", "-device", "virtio-rng-pci",
 		"-chardev", "socket,id=monitor,fd=3", "-mon", "monitor,mode=control",
 		"-chardev", "socket,id=shell,fd=4", "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=shell,name=shell",

@@ -32,10 +32,11 @@ kill -KILL $PPID`
 func TestInstanceStore(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, "02")
+	n.withoutCloudInit = true
 	var disks []*sim.Volume
 	_ = n.step(t, "first boot", func(t *testing.T, n *node) {
 		n.launch(t, imageFile(t, "root.img"), "")
-		n.awaitBoot(t)
+		n.awaitJobs(t)
 		n.run(t, "curl -fsS -o /usr/local/bin/nodeagent http://"+serverAddress+"/dist/nodeagent-linux-amd64; chmod +x /usr/local/bin/nodeagent")
 		n.run(t, `echo 'instance_store: {mount: /srv/scratch, owner: "7"}' >/etc/nodeagent/config.yaml`)
 		disks = n.plugStore(t, false)
@@ -117,7 +118,7 @@ func rebootStore(t *testing.T, n *node, disks []*sim.Volume) {
 	}
 	n.shutDown(t)
 	n.powerOn(t, disks...)
-	n.awaitBoot(t)
+	n.awaitJobs(t)
 	n.dressStore(t)
 	n.expect(t, order, before[1], before[0])
 	n.await(t, "grep ': active raid0' /proc/mdstat")
