@@ -27,7 +27,7 @@ NEED := packaging/need-tools
 SIM_TOOLS := blkid ip mkfs.ext4 mkfs.xfs
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Tests compile as the user and run as root, which namespaces and loop devices need.
-GO_TEST = go test -count=1 -vet=off -timeout 30m -exec '$(SUDO) env "PATH=$(PATH)" NODEAGENT_BINARY=$(CURDIR)/bin/nodeagent $(1)' $(TESTFLAGS)
+GO_TEST = go test -count=1 -vet=off -timeout 30m -exec '$(SUDO) env -u GOGC "PATH=$(PATH)" NODEAGENT_BINARY=$(CURDIR)/bin/nodeagent $(1)' $(TESTFLAGS)
 # For tests that run others' programs: a network with nothing but loopback.
 OFFLINE := unshare --net $(CURDIR)/packaging/with-loopback
 CONDA_CREATE := flock $(CURDIR)/Makefile micromamba create -q -y --override-channels -c conda-forge -p
@@ -107,7 +107,7 @@ test-cluster: build $(MONGODB) ## Run the examples on real etcd, ZooKeeper, Post
 	@$(NEED) $(SIM_TOOLS) etcd etcdctl /usr/share/zookeeper/bin/zkServer.sh /usr/bin/pg_ctlcluster
 	$(call GO_TEST,MONGODB=$(MONGODB)) -tags cluster ./packaging/examples
 
-bench: build ## Print boot times as ratios to the floor, beside an AWS CLI script
+bench: build ## Measure the figures of docs/performance.md; BENCH=Roll picks a part
 	@$(NEED) $(SIM_TOOLS) /usr/bin/aws
 	@$(call GO_TEST) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./cmd/nodeagent
 
