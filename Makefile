@@ -11,9 +11,9 @@ VERSION ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v[0-9]*' --
 	0.0.0-$(shell git rev-list --count HEAD)-g$(shell git describe --always --dirty --exclude '*'))
 
 # One set of flags for every go command, since each other set compiles the AWS SDK again.
-# Its generated code is huge, and compiles much faster with no inlining and no debug data.
+# Its generated code is huge, and compiles much faster with no inlining. The linker drops debug data anyway.
 export CGO_ENABLED := 0
-export GOFLAGS := -trimpath -buildvcs=false '-gcflags=github.com/aws/aws-sdk-go-v2/service/...=-l -dwarf=false'
+export GOFLAGS := -trimpath -buildvcs=false -gcflags=all=-dwarf=false '-gcflags=github.com/aws/aws-sdk-go-v2/service/...=-l -dwarf=false'
 export PATH := $(PATH):/usr/sbin:/sbin
 
 TOOLS := $(CURDIR)/.cache
@@ -30,7 +30,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 GO_TEST = go test -count=1 -vet=off -timeout 30m -exec '$(SUDO) env -u GOGC "PATH=$(PATH)" NODEAGENT_BINARY=$(CURDIR)/bin/nodeagent $(1)' $(TESTFLAGS)
 # For tests that run others' programs: a network with nothing but loopback.
 OFFLINE := unshare --net $(CURDIR)/packaging/with-loopback
-CONDA_CREATE := flock $(CURDIR)/Makefile micromamba create -q -y --override-channels -c conda-forge -p
+CONDA_CREATE := flock $(CURDIR)/Makefile micromamba create -q -y --no-pyc --override-channels -c conda-forge -p
 NEED_MICROMAMBA := command -v micromamba >/dev/null || { echo 'This target gets programs from conda-forge; install micromamba first.' >&2; exit 1; }
 OTHER_PLATFORMS := linux-arm64 darwin-arm64
 CONCURRENT := ./hooks ./volumes/poll ./volumes/internal/liveness $(addprefix ./agent/internal/,daemon health identity lifecycle state)
@@ -92,7 +92,7 @@ $(OTHER_PLATFORMS:%=compile-%): compile-%:
 # The boots take longest, so beside other targets they go first.
 test-vm: package $(TOOLS)/vm-image ## Check the packages, and boot them under systemd and cloud-init in QEMU
 	@$(NEED) qemu-system-x86_64 qemu-aarch64-static nc.openbsd lintian man rpm $(SIM_TOOLS)
-	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image NFPM=$(NFPM) $(OFFLINE) nice -n -10) -tags vm ./packaging/vm
+	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image NFPM=$(NFPM) $(OFFLINE) nice -n -5) -tags vm ./packaging/vm
 
 test-interop: build $(TOOLS)/conda $(METADATA_MOCK) ## Run the AWS calls against moto and Amazon's metadata mock
 	@$(NEED) $(SIM_TOOLS)
@@ -111,7 +111,7 @@ bench: build ## Measure the figures of docs/performance.md; BENCH=Roll picks a p
 	@$(NEED) $(SIM_TOOLS) /usr/bin/aws
 	@$(call GO_TEST) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./cmd/nodeagent
 
-tools: $(GOLANGCI_LINT) $(TOOLS)/vm-image $(TOOLS)/conda $(MONGODB) $(METADATA_MOCK) $(APIDIFF) ## Fetch and build what the targets keep in .cache/
+tools: $(TOOLS)/vm-image $(GOLANGCI_LINT) $(TOOLS)/conda $(MONGODB) ## Fetch the large things that the targets keep in .cache/
 
 clean: ## Remove what was built
 	rm -rf bin dist
