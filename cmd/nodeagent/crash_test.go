@@ -171,8 +171,12 @@ func (c *crashRun) intercept(action string, done bool) (cut bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if action == "CompleteLifecycleAction" && !done {
-		if healthy, _ := c.Shell("cat /srv/healthy"); healthy != c.attempt+"\n" {
-			c.t.Errorf("the %s run sent a verdict without a health check of its own", c.attempt)
+		healthy, err := c.Shell("cat /srv/healthy")
+		if err != nil { // a crash during this call ends every process, this shell too
+			healthy, err = c.Shell("cat /srv/healthy")
+		}
+		if healthy != c.attempt+"\n" {
+			c.t.Errorf("the %s run sent a verdict without a health check of its own: read %q (%v)", c.attempt, healthy, err)
 		}
 	}
 	moment := map[bool]string{false: "before", true: "after"}[done]
