@@ -34,9 +34,9 @@ CONDA_CREATE := flock $(CURDIR)/Makefile micromamba create -q -y --no-pyc --over
 NEED_MICROMAMBA := command -v micromamba >/dev/null || { echo 'This target gets programs from conda-forge; install micromamba first.' >&2; exit 1; }
 OTHER_PLATFORMS := linux-arm64 darwin-arm64
 CONCURRENT := ./hooks ./volumes/poll ./volumes/internal/liveness $(addprefix ./agent/internal/,daemon health identity lifecycle state)
-TAGS := cluster,interop,man,terraform,vm
+TAGS := cluster,darwin_types,interop,man,terraform,vm
 
-.PHONY: help build demo demo-cluster test test-race test-api lint install package tools test-vm test-interop test-terraform test-cluster bench clean \
+.PHONY: help build demo demo-cluster test test-race test-api test-darwin lint install package tools test-vm test-interop test-terraform test-cluster bench clean \
 	bin/race/nodeagent $(OTHER_PLATFORMS:%=compile-%)
 
 help: ## List the targets
@@ -71,6 +71,9 @@ bin/race/nodeagent:
 test-api: $(APIDIFF) $(RELEASE_DIRS) ## Check that the exported Go API of each release still works
 	packaging/check-api $^
 
+test-darwin: ## Type-check the binary for macOS, without compiling it
+	go test -count=1 -vet=off -tags darwin_types ./packaging
+
 # The cache records absolute paths, so one shared with another checkout gives false findings.
 lint: export GOLANGCI_LINT_CACHE := $(TOOLS)/lint
 lint: $(GOLANGCI_LINT) ## Run golangci-lint, go vet and shellcheck
@@ -83,7 +86,7 @@ install: build ## Install the binary as $(PREFIX)/bin/nodeagent; `nodeagent inst
 	$(if $(DESTDIR),,$(SUDO)) install -D bin/nodeagent $(DESTDIR)$(PREFIX)/bin/nodeagent
 
 package: $(NFPM) build $(OTHER_PLATFORMS:%=compile-%) ## Build the debs, rpms and bare binaries in dist/
-	packaging/build-packages $< $(VERSION)
+	packaging/build-packages $< $(VERSION) linux-amd64 $(OTHER_PLATFORMS)
 
 # The SDK takes minutes to compile and keeps only one core busy, so with -j all platforms go at once.
 $(OTHER_PLATFORMS:%=compile-%): compile-%:
@@ -92,7 +95,7 @@ $(OTHER_PLATFORMS:%=compile-%): compile-%:
 # The boots take longest, so beside other targets they go first.
 test-vm: package $(TOOLS)/vm-image ## Check the packages, and boot them under systemd and cloud-init in QEMU
 	@$(NEED) qemu-system-x86_64 qemu-aarch64-static nc.openbsd lintian man rpm $(SIM_TOOLS)
-	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image NFPM=$(NFPM) $(OFFLINE) nice -n -5) -tags vm ./packaging/vm
+	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image NFPM=$(NFPM) "OTHER_PLATFORMS=$(OTHER_PLATFORMS)" $(OFFLINE) nice -n -5) -tags vm ./packaging/vm
 
 test-interop: build $(TOOLS)/conda $(METADATA_MOCK) ## Run the AWS calls against moto and Amazon's metadata mock
 	@$(NEED) $(SIM_TOOLS)

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"debug/elf"
 	"fmt"
+	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -28,7 +29,10 @@ var architectures = []struct {
 }{{"amd64", "x86_64", elf.EM_X86_64}, {"arm64", "aarch64", elf.EM_AARCH64}}
 
 func TestSums(t *testing.T) {
-	want := map[string]string{"nodeagent-darwin-arm64": sum(readFile(t, dist+"nodeagent-darwin-arm64"))}
+	want := map[string]string{}
+	for platform := range strings.FieldsSeq(os.Getenv("OTHER_PLATFORMS")) {
+		want["nodeagent-"+platform] = sum(readFile(t, dist+"nodeagent-"+platform))
+	}
 	for _, arch := range architectures {
 		for _, name := range []string{"nodeagent-linux-" + arch.name, "nodeagent_" + arch.name + ".deb", "nodeagent_" + arch.name + ".rpm"} {
 			want[name] = sum(readFile(t, dist+name))
