@@ -15,8 +15,15 @@ import (
 // storeSize is enough for XFS on two disks, and little to fill with noise.
 const storeSize = 192 << 20
 
-// guestAgent runs the bare binary, and leaves its log in /run/agent.log.
-const guestAgent = `set -a; source /etc/nodeagent/environment; agent() { nodeagent "$@" >/run/agent.log 2>&1 && echo 0 || echo $?; }; `
+// guestAgent runs the bare binary, and leaves its log in /run/agent.log. If it hangs, the log says on what.
+const guestAgent = `set -a; source /etc/nodeagent/environment
+agent() {
+	nodeagent "$@" >/run/agent.log 2>&1 &
+	for ((SECONDS = 0; SECONDS < 150; )); do [[ -e /proc/$! ]] || { wait $! && echo 0 || echo $?; return; }; sleep 1; done
+	grep -a . /proc/mdstat /proc/locks $(grep -lE 'mdadm|mkfs|blkid|mount|udev' /proc/*/comm | sed 'h; s/comm/cmdline/p; g; s/comm/stack/') >>/run/agent.log || true
+	echo "no end"
+}
+`
 
 // interruptedCreate stands for mdadm. It leaves what a kill between the two superblocks does, with
 // udev's half of an array on the first disk, and kills the agent.
@@ -104,7 +111,7 @@ func missingMdadm(t *testing.T, n *node) {
 func killDuringCreation(t *testing.T, n *node) {
 	n.run(t, fmt.Sprintf("cat >/usr/local/sbin/mdadm <<'END'\n%s\nEND\nchmod +x /usr/local/sbin/mdadm", interruptedCreate))
 	n.agent(t, "attach", "137", "create a RAID 0")
-	n.run(t, "rm /usr/local/sbin/mdadm; grep inactive /proc/mdstat")
+	n.run(t, "rm /usr/local/sbin/mdadm; udevadm settle; grep inactive /proc/mdstat")
 	n.agent(t, "attach", "0", "(?s)create a RAID 0.*format /dev/md")
 	n.expectArray(t)
 	n.run(t, "echo warm >/srv/scratch/cache")
