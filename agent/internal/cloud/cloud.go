@@ -4,6 +4,7 @@ package cloud
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go/logging"
 	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"nodeagent/volumes/awserr"
 )
@@ -47,6 +49,7 @@ func New(ctx context.Context, metadata *Metadata, place Place) (*Clients, error)
 		// Callers retry, because they know what to look at again first, and they say that they wait.
 		config.WithRetryer(func() aws.Retryer { return aws.NopRetryer{} }),
 		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = callTimeout })),
+		config.WithAPIOptions([]func(*middleware.Stack) error{keepReplies}),
 		config.WithLogger(logging.Nop{}))
 	if err != nil {
 		return nil, fmt.Errorf("load the AWS settings: %w", err)
@@ -82,6 +85,19 @@ func guardCalls(credentials aws.CredentialsProvider) middleware.InitializeMiddle
 		}
 		return out, metadata, applyGrace(ctx, middleware.GetOperationName(ctx), err)
 	})
+}
+
+// keepReplies hides the WriteTo of a request's body. The SDK closes the body as soon as a reply begins, and its
+// WriteTo then fails. On a busy machine, net/http makes its last read that late, and cuts the reply off.
+func keepReplies(stack *middleware.Stack) error {
+	return stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("keepReplies", func(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (_ middleware.DeserializeOutput, _ middleware.Metadata, err error) {
+		if request, ok := in.Request.(*smithyhttp.Request); ok && request.GetStream() != nil {
+			if in.Request, err = request.SetStream(struct{ io.Reader }{request.GetStream()}); err != nil {
+				return middleware.DeserializeOutput{}, middleware.Metadata{}, err
+			}
+		}
+		return next.HandleDeserialize(ctx, in)
+	}), middleware.After)
 }
 
 // ConfiguredRegion returns the region of the AWS variables or profile, or "". It makes no request.
