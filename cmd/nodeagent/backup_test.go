@@ -260,3 +260,30 @@ func TestScheduleStopsWhileAVolumeIsRetired(t *testing.T) {
 		t.Errorf("the sets were %q, and are %q, after %d deletions", before, d.sets(), d.cloud.Count("DeleteSnapshot"))
 	}
 }
+
+func TestScheduleSparesASetThatIsRetaggedDuringABackup(t *testing.T) {
+	const kindTag = "nodeagent:backup:kind"
+	d := newDatabase(t, "every: 1h, keep: 1")
+	kept := d.backUp("monday")
+	d.backUp("tuesday")
+	d.age(time.Hour)
+	snapshots := d.cloud.Snapshots()
+	d.cloud.With(func() {
+		for _, s := range snapshots {
+			s.Tags[kindTag] = "scheduled"
+		}
+		d.cloud.Intercept = func(action string, _ bool) bool {
+			if action == "CreateSnapshots" {
+				d.cloud.With(func() { snapshots[0].Tags[kindTag] = "manual" })
+			}
+			return false
+		}
+	})
+	d.start("nodeagent", "watch")
+	d.until("tuesday's set to go", func() bool {
+		return !slices.ContainsFunc(d.cloud.Snapshots(), func(s *sim.Snapshot) bool { return slices.Contains(snapshots[2:], s) })
+	})
+	if deletions := d.cloud.Count("DeleteSnapshot"); deletions != 2 || d.sets()[0] != kept {
+		t.Errorf("after %d deletions the sets are %q, want 2 and %s first", deletions, d.sets(), kept)
+	}
+}

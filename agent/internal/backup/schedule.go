@@ -210,8 +210,17 @@ func (s *schedule) prune(ctx context.Context, group string, sets []backupset.Set
 	for _, member := range t.label.Members {
 		rule.InUse = append(rule.InUse, member.Volume)
 	}
+	// A backup may have taken minutes since sets was read, and a person may have retagged or deleted one.
+	current, err := backupset.List(ctx, s.AWS.EC2, group)
+	if err != nil {
+		return err
+	}
 	var failures []error
-	for _, set := range rule.Expired(sets) {
+	for _, set := range rule.Expired(current) {
+		// One that has only just failed waits for the next round, which reports it first.
+		if !slices.ContainsFunc(rule.Expired(sets), func(earlier backupset.Set) bool { return earlier.ID == set.ID }) {
+			continue
+		}
 		err := s.delete(ctx, set)
 		if awserr.Transient(err) {
 			return err
