@@ -36,7 +36,7 @@ var verbs = map[string]func(s *stage, args []string){
 	"sh":        func(s *stage, args []string) { s.finish(0, s.start("bash", "-euo", "pipefail", "-c", args[0])) },
 	"exits":     func(s *stage, args []string) { s.finish(s.number(args[0]), s.start(args[1:]...)) },
 
-	// start NAME ARGS; logged NAME REGEXP waits; signal NAME TERM; finish NAME CODE.
+	// start NAME ARGS; logged NAME REGEXP waits; signal NAME TERM; pause NAME, until signal NAME CONT; finish NAME CODE.
 	"start": func(s *stage, args []string) { s.started[args[0]] = s.start(args[1:]...) },
 	"logged": func(s *stage, args []string) {
 		p := s.started[args[0]]
@@ -44,6 +44,7 @@ var verbs = map[string]func(s *stage, args []string){
 		s.until(args[1], func() bool { return regexp.MustCompile(args[1]).MatchString(p.Stderr()) })
 	},
 	"signal": func(s *stage, args []string) { s.check(s.started[args[0]].Signal(unix.SignalNum("SIG" + args[1]))) },
+	"pause":  func(s *stage, args []string) { s.pause(s.started[args[0]]) },
 	"finish": func(s *stage, args []string) { s.finish(s.number(args[1]), s.started[args[0]]) },
 	// until SCRIPT waits for it to succeed.
 	"until": func(s *stage, args []string) {
@@ -142,6 +143,19 @@ func TestScripts(t *testing.T) {
 func (s *stage) finish(code int, p *sim.Process) {
 	fmt.Fprint(s.ts.Stderr(), s.exits(code, p))
 	fmt.Fprint(s.ts.Stdout(), p.Stdout())
+}
+
+// pause stops an agent between two writes of its files. Within one, it would keep their lock from every other agent.
+func (s *stage) pause(p *sim.Process) {
+	s.until("a moment between two writes", func() bool {
+		s.check(p.Signal(unix.SIGSTOP))
+		s.check(unix.Waitid(unix.P_PID, p.Pid, new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil))
+		_, err := s.Shell(`for name in state node live; do flock --nonblock /run/nodeagent/$name.lock true; done`)
+		if err != nil {
+			s.check(p.Signal(unix.SIGCONT))
+		}
+		return err == nil
+	})
 }
 
 func (s *stage) want(what string, got, want any) {
