@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -63,12 +64,12 @@ only=(-e "trace=${calls[$kind]}")
 [[ $kind == fstab ]] && only+=(-P /etc/fstab)
 if ((turn == 0)); then
   trace "${only[@]}" -o /dev/null -e "inject=${calls[$kind]}:signal=KILL" && exit 0 # it was never hit
-else
-  # strace counts for each thread, so its output is counted here. The delay gives the kill time to arrive.
-  trace "${only[@]}" -o >(head -n "$turn" >/dev/null; eval "$die") -e "inject=${calls[$kind]}:delay_exit=30000"
+  eval "$die"
+  kill -KILL $$
 fi
-eval "$die"
-kill -KILL $$
+# strace counts for each thread, so its output is counted here. The delay gives the kill time to arrive.
+trace "${only[@]}" -o >(head -n "$turn" >/dev/null; eval "$die") -e "inject=${calls[$kind]}:delay_exit=30000"
+wait $! # for that kill: a second one could come late, and hit the next run
 `
 
 // The hooks keep a copy of what they write on the root disk, to tell whether a rerun lost it.
@@ -171,11 +172,13 @@ func (c *crashRun) intercept(action string, done bool) (cut bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if action == "CompleteLifecycleAction" && !done {
-		healthy, err := c.Shell("cat /srv/healthy")
-		if err != nil { // a crash during this call ends every process, this shell too
-			healthy, err = c.Shell("cat /srv/healthy")
-		}
-		if healthy != c.attempt+"\n" {
+		// A crash during this call would end a shell too, so none is used.
+		var healthy []byte
+		err := c.Do(func() (err error) {
+			healthy, err = os.ReadFile("/srv/healthy")
+			return err
+		})
+		if string(healthy) != c.attempt+"\n" {
 			c.t.Errorf("the %s run sent a verdict without a health check of its own: read %q (%v)", c.attempt, healthy, err)
 		}
 	}
@@ -198,6 +201,8 @@ func (c *crashRun) intercept(action string, done bool) (cut bool) {
 func (c *crashRun) crashAndRerun() {
 	c.exits(-1, c.agent("first", "CRASH="+c.point))
 	c.sh("test -e /srv/crashed")
+	// A call that was sent just before the kill must not be taken for one of the second run.
+	c.until("the first run's calls to be answered", func() bool { return c.sh("ss --tcp --numeric --no-header") == "" })
 	log := c.exits(0, c.agent("second", "CRASH="))
 	c.wantVerdicts("CONTINUE")
 	c.sh(`nodeagent status
