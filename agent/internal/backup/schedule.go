@@ -215,10 +215,11 @@ func (s *schedule) prune(ctx context.Context, group string, sets []backupset.Set
 	if err != nil {
 		return err
 	}
+	reviewed := rule.Expired(sets)
 	var failures []error
 	for _, set := range rule.Expired(current) {
 		// One that has only just failed waits for the next round, which reports it first.
-		if !slices.ContainsFunc(rule.Expired(sets), func(earlier backupset.Set) bool { return earlier.ID == set.ID }) {
+		if !slices.ContainsFunc(reviewed, func(earlier backupset.Set) bool { return earlier.ID == set.ID }) {
 			continue
 		}
 		err := s.delete(ctx, set)
