@@ -34,6 +34,8 @@ const (
 const (
 	Scheduled = "scheduled"
 	Manual    = "manual"
+	// Copy is a scheduled set in another region.
+	Copy = "copy"
 )
 
 // EC2's limits.
@@ -45,12 +47,16 @@ const (
 // Label is what a set's tags say.
 type Label struct {
 	ID, Group, Cluster, Kind string
+	// Unhealthy says that the node was not healthy when the set was made.
+	Unhealthy bool
 	Manifest
 }
 
 // Manifest is what a restore needs to know without the config or the volumes.
 type Manifest struct {
-	Zone    string   `json:"zone"`
+	Zone string `json:"zone"`
+	// NodeID is empty in a set of an earlier release, as is each member's Device.
+	NodeID  string   `json:"node_id,omitempty"`
 	Members []Member `json:"members"`
 }
 
@@ -58,6 +64,7 @@ type Manifest struct {
 type Member struct {
 	Name   string `json:"name"`
 	Volume string `json:"volume"`
+	Device string `json:"device,omitempty"`
 	// Selector is empty for a volume that the config names by id or by device.
 	Selector   map[string]string `json:"selector,omitempty"`
 	Type       string            `json:"type"`

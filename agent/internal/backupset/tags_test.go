@@ -34,9 +34,9 @@ func wantLabel(t *testing.T, want Label, tags map[string]string) {
 // Users' backups have these tags. Never change the file.
 func TestFormat1StaysReadable(t *testing.T) {
 	wantLabel(t, Label{ID: "set-20261225-030000-abcdef", Group: "pg-00", Cluster: "pg", Kind: Scheduled, Manifest: Manifest{Zone: "eu-west-1b", Members: []Member{
-		{"data", "vol-0123456789abcdef0", map[string]string{"nodeagent:cluster": "pg", "nodeagent:node_id": "00", "nodeagent:volume": "data"}, "gp3", 6000, 250},
-		{"wal é", "vol-0fedcba9876543210", map[string]string{"Name": `a=b, "c" *?\`}, "io2", 1000, 0},
-		{"logs", "vol-0aaaabbbbccccdddd", nil, "st1", 0, 0},
+		{Name: "data", Volume: "vol-0123456789abcdef0", Selector: map[string]string{"nodeagent:cluster": "pg", "nodeagent:node_id": "00", "nodeagent:volume": "data"}, Type: "gp3", IOPS: 6000, Throughput: 250},
+		{Name: "wal é", Volume: "vol-0fedcba9876543210", Selector: map[string]string{"Name": `a=b, "c" *?\`}, Type: "io2", IOPS: 1000},
+		{Name: "logs", Volume: "vol-0aaaabbbbccccdddd", Type: "st1"},
 	}}}, format1(t))
 }
 
@@ -79,7 +79,7 @@ func TestTagsFitEC2(t *testing.T) {
 		label := Label{ID: "set-1", Group: "db-00", Cluster: "db", Kind: Manual}
 		for i := range 24 {
 			name := fmt.Sprint("data", i)
-			label.Members = append(label.Members, Member{name, fmt.Sprintf("vol-0%016x", random.Uint64()), c.selector(name), "gp3", 3000, 125})
+			label.Members = append(label.Members, Member{Name: name, Volume: fmt.Sprintf("vol-0%016x", random.Uint64()), Selector: c.selector(name), Type: "gp3", IOPS: 3000, Throughput: 125})
 		}
 		tags, err := label.Tags()
 		if (err != nil) != (c.most == 0) || len(tags) > c.most {
