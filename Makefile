@@ -3,9 +3,10 @@ NFPM_VERSION := v2.48.0
 METADATA_MOCK_VERSION := v1.13.0
 APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
 # Every release that an upgrade is tested from, and whose Go API must keep working.
-RELEASES := 45c3a81
+RELEASES := 45c3a81 54e11e6
 PREFIX ?= /usr
 BENCH ?= .
+SEEDS ?= 2000
 
 VERSION ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null)),$\
 	0.0.0-$(shell git rev-list --count HEAD)-g$(shell git describe --always --dirty --exclude '*'))
@@ -24,23 +25,25 @@ APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 MONGODB := $(TOOLS)/mongodb
 RELEASE_DIRS := $(RELEASES:%=$(TOOLS)/release-%)
 NEED := packaging/need-tools
-SIM_TOOLS := blkid ip mkfs.ext4 mkfs.xfs
+SIM_TOOLS := blkid ip mkfs.ext4 mkfs.xfs mount pgrep useradd
+# test and test-race run the same scripts, so they share one list.
+TEST_TOOLS := $(SIM_TOOLS) btrfs cryptsetup getfattr prometheus-node-exporter promtool pvcreate sfdisk strace systemctl
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Tests compile as the user and run as root, which namespaces and loop devices need.
 GO_TEST = go test -count=1 -vet=off -timeout 30m -exec '$(SUDO) env -u GOGC "PATH=$(PATH)" NODEAGENT_BINARY=$(CURDIR)/bin/nodeagent $(1)' $(TESTFLAGS)
 # For tests that run others' programs: a network with nothing but loopback.
 OFFLINE := unshare --net $(CURDIR)/packaging/with-loopback
-CONDA_CREATE := flock $(CURDIR)/Makefile micromamba create -q -y --no-pyc --override-channels -c conda-forge -p
+CONDA_CREATE := mkdir -p $(TOOLS) && flock $(TOOLS) micromamba create -q -y --no-pyc --override-channels -c conda-forge -p
 NEED_MICROMAMBA := command -v micromamba >/dev/null || { echo 'This target gets programs from conda-forge; install micromamba first.' >&2; exit 1; }
 OTHER_PLATFORMS := linux-arm64 darwin-arm64
 CONCURRENT := ./hooks ./volumes/poll ./volumes/internal/liveness $(addprefix ./agent/internal/,daemon health identity lifecycle state)
 TAGS := cluster,darwin_types,interop,man,terraform,vm
 
-.PHONY: help build demo demo-cluster test test-race test-api test-darwin lint install package tools test-vm test-interop test-terraform test-cluster bench clean \
+.PHONY: help build demo demo-cluster test test-race test-simulation test-api test-darwin lint install package tools test-vm test-interop test-terraform test-cluster bench clean \
 	bin/race/nodeagent $(OTHER_PLATFORMS:%=compile-%)
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
 
 build: ## Build the static bin/nodeagent, and the simulator bin/ec2sim
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/ ./cmd/nodeagent ./cmd/ec2sim
@@ -54,19 +57,22 @@ demo-cluster: build ## Roll, break and kill a real three-node etcd cluster under
 	$(SUDO) bin/ec2sim --nodes 3 --workstation packaging/examples/etcd/demo.sh packaging/examples/etcd/config.yaml
 
 test: build $(if $(TESTFLAGS),,test-race) ## Run the unit tests, and the real binary in the simulator; without TESTFLAGS, test-race too
-	@$(NEED) $(SIM_TOOLS) sfdisk cryptsetup getfattr pvcreate pgrep strace systemctl btrfs promtool prometheus-node-exporter
+	@$(NEED) $(TEST_TOOLS)
 	$(call GO_TEST) -parallel 6 ./...
 
 # watch_termination limits memory, of which the detector uses far more. The other watch_ scripts drain too.
 test-race: bin/race/nodeagent ## Run the concurrent packages and commands under the race detector
-	@$(NEED) $(SIM_TOOLS) pgrep
+	@$(NEED) $(TEST_TOOLS)
 	CGO_ENABLED=1 $(call GO_TEST) -race $(CONCURRENT)
 	$(call GO_TEST,NODEAGENT_BINARY=$(CURDIR)/$<) -parallel 4 -run 'Scripts/^(boot_first|health_|watch_)' \
 		-skip Scripts/watch_termination ./cmd/nodeagent
 
 bin/race/nodeagent:
-	@$(NEED) gcc
+	@$(NEED) gcc /usr/include/stdlib.h
 	CGO_ENABLED=1 go build -race -o $@ ./cmd/nodeagent
+
+test-simulation: ## Run roll and restore against SEEDS simulated accounts with faults; needs no root
+	go test -count=1 -vet=off -timeout 0 -v -run TestSimulation ./agent/internal/cluster/simulation -args -seeds=$(SEEDS)
 
 test-api: $(APIDIFF) $(RELEASE_DIRS) ## Check that the exported Go API of each release still works
 	packaging/check-api $^
@@ -93,9 +99,9 @@ $(OTHER_PLATFORMS:%=compile-%): compile-%:
 	GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) go build -o /dev/null ./cmd/nodeagent
 
 # The boots take longest, so beside other targets they go first.
-test-vm: package $(TOOLS)/vm-image ## Check the packages, and boot them under systemd and cloud-init in QEMU
+test-vm: package $(TOOLS)/vm-image $(RELEASE_DIRS) ## Check the packages, and boot them under systemd and cloud-init in QEMU
 	@$(NEED) qemu-system-x86_64 qemu-aarch64-static nc.openbsd lintian man rpm $(SIM_TOOLS)
-	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image NFPM=$(NFPM) "OTHER_PLATFORMS=$(OTHER_PLATFORMS)" $(OFFLINE) nice -n -5) -tags vm ./packaging/vm
+	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image NFPM=$(NFPM) "RELEASE_DIRS=$(RELEASE_DIRS)" "OTHER_PLATFORMS=$(OTHER_PLATFORMS)" $(OFFLINE) nice -n -5) -tags vm ./packaging/vm
 
 test-interop: build $(TOOLS)/conda $(METADATA_MOCK) ## Run the AWS calls against moto and Amazon's metadata mock
 	@$(NEED) $(SIM_TOOLS)
@@ -107,14 +113,14 @@ test-terraform: build $(TOOLS)/conda $(RELEASE_DIRS) ## Apply the Terraform modu
 	$(call GO_TEST,TOFU_PLUGIN_DIR=$(TOOLS)/conda/plugins "RELEASE_DIRS=$(RELEASE_DIRS)" $(OFFLINE)) -tags terraform ./packaging/terraform
 
 test-cluster: build $(MONGODB) ## Run the examples on real etcd, ZooKeeper, PostgreSQL and MongoDB
-	@$(NEED) $(SIM_TOOLS) etcd etcdctl /usr/share/zookeeper/bin/zkServer.sh /usr/bin/pg_ctlcluster
+	@$(NEED) $(SIM_TOOLS) curl etcd etcdctl openssl /usr/share/zookeeper/bin/zkServer.sh /usr/bin/pg_ctlcluster
 	$(call GO_TEST,MONGODB=$(MONGODB)) -tags cluster ./packaging/examples
 
 bench: build ## Measure the figures of docs/performance.md; BENCH=Roll picks a part
-	@$(NEED) $(SIM_TOOLS) /usr/bin/aws
+	@$(NEED) $(SIM_TOOLS) curl perl /usr/bin/aws
 	@$(call GO_TEST) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./cmd/nodeagent
 
-tools: $(TOOLS)/vm-image $(GOLANGCI_LINT) $(TOOLS)/conda $(MONGODB) ## Fetch the large things that the targets keep in .cache/
+tools: $(TOOLS)/vm-image $(GOLANGCI_LINT) $(TOOLS)/conda $(MONGODB) $(RELEASE_DIRS) ## Fetch the large things that the targets keep in .cache/
 
 clean: ## Remove what was built
 	rm -rf bin dist
