@@ -3,8 +3,8 @@
 # Check it with `nodeagent validate --config PATH`.
 #
 # {node_id}, {node_ip} and {tag:KEY} expand in tag values, mount and file paths, content, script and
-# source locations, env values, lifecycle names and the DNS name. Quote a value that holds one.
-# prepare, check, before and after are bash commands: use "$NODE_ID" and "$NODE_IP" there.
+# source locations, json_key, env values, lifecycle names and the DNS name. Quote a value that holds one.
+# prepare, check, leader, on_change, before and after are bash commands: use "$NODE_ID" and "$NODE_IP" there.
 version: 1
 
 node_id_tag: node_id  # the instance tag that holds this node's id (default)
@@ -52,6 +52,9 @@ files:
     source: "ssm:///kafka/{node_id}/password"  # a secret's default mode is 0600
   - path: /etc/kafka/server.key
     source: secretsmanager://kafka/key         # a name or an ARN
+    json_key: private_key                      # one top-level value of a JSON source
+    refresh: 5m                                # `watch` fetches it again this often
+    on_change: /etc/kafka/reload-keys          # runs after the content has changed; reload, do not restart
 
 hooks:
   # Runs once on each instance, before the volumes are needed.
@@ -79,6 +82,7 @@ lifecycle:
 # `nodeagent watch` checks the volumes, and runs this check, for as long as the node lives.
 health:
   check: nc -z "$NODE_IP" 9092
+  leader: ""        # a command that succeeds on the leader, which `roll` replaces last
   every: 10s        # (default)
   timeout: 10s      # (default)
   failures: 3       # in a row, to count as unhealthy (default); one pass clears it
@@ -87,11 +91,19 @@ health:
 
 # Snapshots of all the volumes at one instant.
 backup:
-  every: 6h    # without it, only `nodeagent backup` makes a set
-  keep: 28     # scheduled sets; without it, nothing is ever deleted
-  before: ""   # such as psql -c CHECKPOINT
-  after: ""    # runs whenever before has started
-  timeout: 2m  # for each of the two (default)
+  every: 6h        # without it, only `nodeagent backup` makes a set
+  at: "03:00"      # one of the times of the schedule, in UTC
+  keep: 28         # the newest scheduled sets; with no keep key at all, nothing is ever deleted
+  keep_daily: 14   # and the newest set of each of this many days,
+  keep_weekly: 8   # weeks
+  keep_monthly: 6  # and months
+  before: ""       # such as psql -c CHECKPOINT
+  after: ""        # runs whenever before has started
+  timeout: 2m      # for each of the two (default)
+  copy:            # each complete scheduled set, to another region
+    region: us-west-2
+    kms_key: alias/backups  # in that region; default: its default key for EBS
+    keep: 7                 # without it, no copy is ever deleted
 
 # A Route 53 record that follows the node from instance to instance.
 dns:

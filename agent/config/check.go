@@ -32,8 +32,9 @@ var (
 	// These would change the UUID by which an interrupted mkfs is recognised.
 	uuidOption = regexp.MustCompile(`^-U|(^|,|^-m)uuid=`)
 
-	errRequired = errors.New("is required")
-	errUUID     = problem.New("nodeagent chooses the UUID, to recognise an interrupted mkfs").WithRemedy("leave that option out")
+	errRequired    = errors.New("is required")
+	errNeedsSource = problem.New("it applies only to a file that has a source").WithRemedy("remove it, or give `source` in place of the content")
+	errUUID        = problem.New("nodeagent chooses the UUID, to recognise an interrupted mkfs").WithRemedy("leave that option out")
 )
 
 // VariableName spells a volume's name or a tag's key as part of a hook variable.
@@ -56,6 +57,7 @@ func (r *report) check() {
 	r.checkFiles()
 	r.checkHooks()
 	r.checkDNS()
+	r.checkBackupCopy()
 	if r.config.Health.MetricsFile != "" {
 		r.checkPath(&r.config.Health.MetricsFile, "health.metrics_file")
 	}
@@ -149,6 +151,12 @@ func (r *report) checkFiles() {
 		if f.Source != "" && !s3Pattern.MatchString(f.Source) && !secretPattern.MatchString(withSampleValues(f.Source)) {
 			r.fail(key+"source", errors.New("it is not s3://BUCKET/KEY, ssm://NAME or secretsmanager://NAME"))
 		}
+		if f.Source == "" && f.JSONKey != "" {
+			r.fail(key+"json_key", errNeedsSource)
+		}
+		if f.Source == "" && f.Refresh > 0 {
+			r.fail(key+"refresh", errNeedsSource)
+		}
 		if f.Path == "" {
 			r.fail(key+"path", errRequired)
 		}
@@ -195,7 +203,10 @@ func (r *report) checkHooks() {
 
 // commands gives the text of each command that is set, by its key.
 func (c *Config) commands() map[string]string {
-	all := map[string]string{"hooks.prepare": c.Hooks.Prepare, "health.check": c.Health.Check, "backup.before": c.Backup.Before, "backup.after": c.Backup.After}
+	all := map[string]string{"hooks.prepare": c.Hooks.Prepare, "health.check": c.Health.Check, "health.leader": c.Health.Leader, "backup.before": c.Backup.Before, "backup.after": c.Backup.After}
+	for i, f := range c.Files {
+		all[fmt.Sprintf("files[%d].on_change", i)] = f.OnChange
+	}
 	maps.DeleteFunc(all, func(_, text string) bool { return text == "" })
 	return all
 }

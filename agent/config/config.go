@@ -51,6 +51,12 @@ type File struct {
 	Path, Content, Source string
 	Owner                 volumes.Owner
 	Mode                  uint32
+	// JSONKey picks one top-level value of the source, or is "".
+	JSONKey string
+	// Refresh is zero for a file that only `run` writes.
+	Refresh time.Duration
+	// OnChange is a command, or "".
+	OnChange string
 
 	// literal content came as base64, and holds no placeholders.
 	literal bool
@@ -71,16 +77,16 @@ type Hooks struct {
 	PrepareTimeout time.Duration
 }
 
-// Health is the health section. Check is a command, or "".
+// Health is the health section. Check and Leader are commands, or "".
 type Health struct {
-	Check          string
+	Check, Leader  string
 	Every, Timeout time.Duration
 	Failures       int
 	Publish        bool
 	MetricsFile    string
 }
 
-// Backup is the backup section. Every and Keep are zero unless given.
+// Backup is the backup section. Every and the counts are zero unless given.
 type Backup struct {
 	// Enabled means that the section is present, even if it is empty.
 	Enabled       bool
@@ -88,6 +94,18 @@ type Backup struct {
 	Keep          int
 	Before, After string
 	Timeout       time.Duration
+	// At is a time of the schedule, from midnight UTC. It counts only with HasAt.
+	At    time.Duration
+	HasAt bool
+
+	KeepDaily, KeepWeekly, KeepMonthly int
+	Copy                               BackupCopy
+}
+
+// BackupCopy is backup.copy. Region is "" without one, and Keep is zero unless given.
+type BackupCopy struct {
+	Region, KMSKey string
+	Keep           int
 }
 
 // InstanceStore is the instance_store section.

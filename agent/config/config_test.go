@@ -44,12 +44,13 @@ files:
   - {path: /b, content_base64: aGk=}
   - {path: /c, source: s3://bucket/key}
   - {path: /d, content: ""}
-  - {path: /e, source: "ssm:///a/b"}
+  - {path: /e, source: "ssm:///a/b", json_key: 010, refresh: 5m, on_change: reload}
   - {mode: 0640, path: /f, source: "secretsmanager://a/b"}
 hooks: {script: /h.sh, sha256: "", env: {A: 0x10}, configure_timeout: 2m, health_timeout: 3m, drain_timeout: 4m,
   prepare: "a {node_id}\r\nb", prepare_timeout: 5m}
-health: {check: true, every: 1s, timeout: 2s, failures: 4, publish: true, metrics_file: /m/n.prom}
-backup: {every: 6h, keep: 28, before: b, after: a, timeout: 7s}
+health: {check: true, leader: leads, every: 1s, timeout: 2s, failures: 4, publish: true, metrics_file: /m/n.prom}
+backup: {every: 6h, keep: 28, before: b, after: a, timeout: 7s, at: 13:05, keep_daily: 14, keep_weekly: 8, keep_monthly: 6,
+  copy: {region: us-gov-west-1, kms_key: alias/a, keep: 7}}
 instance_store: {mount: /scratch, filesystem: ext4, options: [noatime], required: false}
 dns: {zone_id: /hostedzone/Z1, name: "pg-{node_id}.example.internal", ttl: 1m}
 lifecycle: {launch_hook: l, terminate_hook: t, group: g, heartbeat: 5s, on_failure: abandon}
@@ -67,11 +68,14 @@ lifecycle: {launch_hook: l, terminate_hook: t, group: g, heartbeat: 5s, on_failu
 		Files: []File{
 			{Path: "/a", Content: "1.10", Owner: volumes.Owner{User: "kafka"}, Mode: 0o600}, {Path: "/b", Content: "hi", Mode: 0o644},
 			{Path: "/c", Source: "s3://bucket/key", Mode: 0o644}, {Path: "/d", Mode: 0o644},
-			{Path: "/e", Source: "ssm:///a/b", Mode: 0o600}, {Path: "/f", Source: "secretsmanager://a/b", Mode: 0o640},
+			{Path: "/e", Source: "ssm:///a/b", Mode: 0o600, JSONKey: "010", Refresh: 5 * time.Minute, OnChange: "reload"}, {Path: "/f", Source: "secretsmanager://a/b", Mode: 0o640},
 		},
-		Hooks:         Hooks{Script: "/h.sh", Env: map[string]string{"A": "0x10"}, ConfigureTimeout: 2 * time.Minute, HealthTimeout: 3 * time.Minute, DrainTimeout: 4 * time.Minute, Prepare: "a {node_id}\nb", PrepareTimeout: 5 * time.Minute},
-		Health:        Health{Check: "true", Every: time.Second, Timeout: 2 * time.Second, Failures: 4, Publish: true, MetricsFile: "/m/n.prom"},
-		Backup:        Backup{Enabled: true, Every: 6 * time.Hour, Keep: 28, Before: "b", After: "a", Timeout: 7 * time.Second},
+		Hooks:  Hooks{Script: "/h.sh", Env: map[string]string{"A": "0x10"}, ConfigureTimeout: 2 * time.Minute, HealthTimeout: 3 * time.Minute, DrainTimeout: 4 * time.Minute, Prepare: "a {node_id}\nb", PrepareTimeout: 5 * time.Minute},
+		Health: Health{Check: "true", Leader: "leads", Every: time.Second, Timeout: 2 * time.Second, Failures: 4, Publish: true, MetricsFile: "/m/n.prom"},
+		Backup: Backup{
+			Enabled: true, Every: 6 * time.Hour, Keep: 28, Before: "b", After: "a", Timeout: 7 * time.Second, At: 13*time.Hour + 5*time.Minute, HasAt: true,
+			KeepDaily: 14, KeepWeekly: 8, KeepMonthly: 6, Copy: BackupCopy{Region: "us-gov-west-1", KMSKey: "alias/a", Keep: 7},
+		},
 		InstanceStore: &InstanceStore{Spec: volumes.Spec{Name: "instance_store", Mount: "/scratch", Filesystem: "ext4", Options: []string{"noatime"}}},
 		DNS:           DNS{ZoneID: "Z1", Name: "pg-{node_id}.example.internal", TTL: time.Minute},
 		Lifecycle:     Lifecycle{LaunchHook: "l", TerminateHook: "t", Group: "g", Heartbeat: 5 * time.Second, Abandon: true},
@@ -101,7 +105,7 @@ func TestTheExampleAsPeopleSaveIt(t *testing.T) {
 		"document markers": "---\n" + example + "...\n",
 		"trailing spaces":  keyLine.ReplaceAllString(example, "$1 \t"),
 		"comments":         keyLine.ReplaceAllString(example, "$1 # à vérifier: {node_id}"),
-		"unquoted numbers": regexp.MustCompile(`"(\d+)"`).ReplaceAllString(example, "$1"),
+		"unquoted numbers": regexp.MustCompile(`"([\d:]+)"`).ReplaceAllString(example, "$1"),
 		"indented":         "  " + strings.ReplaceAll(example, "\n", "\n  "),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -121,6 +125,14 @@ func TestNoneHasManySpellings(t *testing.T) {
 	}
 }
 
+func TestTimesOfDay(t *testing.T) {
+	for text, want := range map[string]time.Duration{"00:00": 0, "3:00": 3 * time.Hour, "'03:00'": 3 * time.Hour, "23:59:59": 24*time.Hour - time.Second} {
+		if got := parsed(t, "backup:\n  at: "+text).Backup; got.At != want || !got.HasAt {
+			t.Errorf("%s is read as %s (given: %t)", text, got.At, got.HasAt)
+		}
+	}
+}
+
 func TestErrorsGiveTheLineAndTheKey(t *testing.T) {
 	var tooMany strings.Builder
 	for i := range maxVolumes + 1 {
@@ -135,6 +147,19 @@ func TestErrorsGiveTheLineAndTheKey(t *testing.T) {
 		"health: {failures: 0}":                                                     "line 1: health.failures",
 		"health: {metrics_file: a.prom}":                                            "line 1: health.metrics_file",
 		"backup: {keep: -1}":                                                        "line 1: backup.keep",
+		"backup:\n  at: 24:00":                                                      "line 2: backup.at: .*23:59",
+		"backup:\n  at: 810":                                                        "line 2: backup.at: .*in quotes",
+		"backup:\n  at: 03:00+02:00":                                                "line 2: backup.at: .*UTC",
+		"backup:\n  keep_weekly: 1.5":                                               "line 2: backup.keep_weekly: .*leave the key out",
+		"backup:\n  copy: {keep: 2}":                                                "line 2: backup.copy.region: .*us-west-2",
+		"backup:\n  copy: {region: us-west-2a}":                                     "line 2: backup.copy.region: .*us-west-2",
+		aCopy + "keep: 0":                                                           "line 4: backup.copy.keep",
+		aCopy + "kms_key: backups":                                                  "line 4: backup.copy.kms_key: .*alias/",
+		aCopy + "kms_key: arn:aws:kms:us-east-1:123456789012:key/a":                 "line 4: backup.copy.kms_key: .*is in us-east-1",
+		"files: [{path: /a, content: b, refresh: 1m}]":                              "refresh: .*has a source",
+		"files: [{path: /a, content: b, json_key: c}]":                              "json_key: .*has a source",
+		"files: [{path: /a, source: 'ssm://b', refresh: 0s}]":                       "refresh: .*positive",
+		"health:\n  leader: ! hunter2":                                              "line 2: health.leader: .*quote",
 		"instance_store: {}":                                                        "line 1: instance_store.mount: is required",
 		"instance_store: {mount: /etc}":                                             "line 1: instance_store.mount",
 		aVolume + "mount: /a/\ninstance_store: {mount: /a}":                         "line 3: .*clashes with instance_store.mount",

@@ -73,6 +73,7 @@ func (c *Config) rewrite(change func(key, text string, isPath bool) string) *Con
 	for i := range out.Files {
 		f, key := &out.Files[i], fmt.Sprintf("files[%d].", i)
 		f.Path, f.Source = change(key+"path", f.Path, true), change(key+"source", f.Source, true)
+		f.JSONKey = change(key+"json_key", f.JSONKey, false)
 		if !f.literal {
 			f.Content = change(key+"content", f.Content, false)
 		}

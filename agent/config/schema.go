@@ -39,6 +39,7 @@ func (d *decoder) schema() reader {
 		}),
 		"health": d.section(keys{
 			"check":        d.command(&c.Health.Check),
+			"leader":       d.command(&c.Health.Leader),
 			"every":        d.duration(&c.Health.Every),
 			"timeout":      d.duration(&c.Health.Timeout),
 			"failures":     d.number(&c.Health.Failures, maxCount),
@@ -99,18 +100,6 @@ func (d *decoder) instanceStore(key string, node *yaml.Node) {
 	d.section(d.withFilesystemKeys(&s.Spec, keys{"required": d.boolean(&s.Required)}))(key, node)
 }
 
-func (d *decoder) backup(key string, node *yaml.Node) {
-	b := &d.config.Backup
-	b.Enabled = true
-	d.section(keys{
-		"every":   d.duration(&b.Every),
-		"keep":    d.number(&b.Keep, maxCount),
-		"before":  d.command(&b.Before),
-		"after":   d.command(&b.After),
-		"timeout": d.duration(&b.Timeout),
-	})(key, node)
-}
-
 func (d *decoder) file(key string, node *yaml.Node) {
 	f, contents, modeGiven := File{Mode: 0o644}, 0, false
 	content := func(parse func(string) error) reader {
@@ -137,8 +126,11 @@ func (d *decoder) file(key string, node *yaml.Node) {
 			f.Source = s
 			return nil
 		}),
-		"owner": d.owner(&f.Owner),
-		"mode":  d.mode(func(mode uint32) { f.Mode, modeGiven = mode, true }),
+		"json_key":  d.text(&f.JSONKey),
+		"refresh":   d.duration(&f.Refresh),
+		"on_change": d.command(&f.OnChange),
+		"owner":     d.owner(&f.Owner),
+		"mode":      d.mode(func(mode uint32) { f.Mode, modeGiven = mode, true }),
 	})(key, node)
 	if contents != 1 && followAlias(node).Kind == yaml.MappingNode {
 		d.fail(key+".content", errors.New("give exactly one of content, content_base64 and source"))

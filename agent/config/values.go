@@ -91,7 +91,7 @@ func (d *decoder) number(into *int, most int) reader {
 	return d.setting(func(s string) error {
 		number, err := strconv.Atoi(s)
 		if err != nil || number < 1 || number > most {
-			return fmt.Errorf("%.40q is not a whole number from 1 to %d", s, most)
+			return problem.New("%.40q is not a whole number from 1 to %d", s, most).WithRemedy("give one, or leave the key out")
 		}
 		*into = number
 		return nil

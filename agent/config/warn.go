@@ -48,9 +48,7 @@ func (r *report) findMistakes() {
 	if file := c.Health.MetricsFile; file != "" && path.Ext(file) != ".prom" {
 		r.warn("health.metrics_file", errors.New("node_exporter reads only files whose names end in .prom"))
 	}
-	if c.Backup.Keep > 0 && c.Backup.Every == 0 {
-		r.warn("backup.keep", errors.New("it counts only scheduled sets, and without backup.every there are none"))
-	}
+	r.warnOfBackupMistakes()
 }
 
 func (r *report) warnOfUnexpanded(key, text, remedy string) {
