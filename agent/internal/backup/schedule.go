@@ -194,30 +194,38 @@ func (s *schedule) newestUnfinished(sets []backupset.Set) (started time.Time, fo
 }
 
 func (s *schedule) prune(ctx context.Context, group string, sets []backupset.Set) error {
-	rule := backupset.Retention{Group: group, Keep: s.Config.Backup.Keep}
+	rule := backupset.Retention{Keep: backupset.Keep{Newest: s.Config.Backup.Keep}, Now: time.Now()}
+	expired := func(sets []backupset.Set) (old []backupset.Set) {
+		for _, verdict := range rule.Judge(sets) {
+			if verdict.Delete {
+				old = append(old, verdict.Set)
+			}
+		}
+		return old
+	}
 	for _, v := range s.Records.State().Volumes {
-		rule.InUse = append(rule.InUse, v.ID)
+		rule.Volumes = append(rule.Volumes, v.ID)
 	}
 	// The saved ids only spare a call when there is nothing to delete.
-	if len(rule.Expired(sets)) == 0 {
+	if len(expired(sets)) == 0 {
 		return nil
 	}
 	t, err := inspect(ctx, s.Node)
 	if err != nil {
 		return err
 	}
-	rule.InUse = nil
+	rule.Volumes = nil
 	for _, member := range t.label.Members {
-		rule.InUse = append(rule.InUse, member.Volume)
+		rule.Volumes = append(rule.Volumes, member.Volume)
 	}
 	// A backup may have taken minutes since sets was read, and a person may have retagged or deleted one.
 	current, err := backupset.List(ctx, s.AWS.EC2, group)
 	if err != nil {
 		return err
 	}
-	reviewed := rule.Expired(sets)
+	reviewed := expired(sets)
 	var failures []error
-	for _, set := range rule.Expired(current) {
+	for _, set := range expired(current) {
 		// One that has only just failed waits for the next round, which reports it first.
 		if !slices.ContainsFunc(reviewed, func(earlier backupset.Set) bool { return earlier.ID == set.ID }) {
 			continue

@@ -66,7 +66,7 @@ func inspect(ctx context.Context, n node.Node) (target, error) {
 	if err != nil {
 		return target{}, err
 	}
-	label := backupset.Label{Group: group, Cluster: clusterOf(ctx, n), Manifest: backupset.Manifest{Zone: n.Zone}}
+	label := backupset.Label{Group: group, Cluster: clusterOf(ctx, n), Manifest: backupset.Manifest{Zone: n.Zone, NodeID: n.NodeID}}
 	var own []backupset.Volume
 	for i, spec := range n.Config.Volumes {
 		v := attached[places[i].ID]
@@ -150,7 +150,7 @@ func clusterOf(ctx context.Context, n node.Node) string {
 
 // newMember keeps only the figures that CreateVolume takes: EC2 reports IOPS for gp2 too, but refuses them.
 func newMember(spec volumes.Spec, v backupset.Volume) backupset.Member {
-	member := backupset.Member{Name: spec.Name, Volume: v.ID, Selector: spec.Tags, Type: v.Type}
+	member := backupset.Member{Name: spec.Name, Volume: v.ID, Device: v.Device, Selector: spec.Tags, Type: v.Type}
 	switch v.Type {
 	case "gp3":
 		member.IOPS, member.Throughput = v.IOPS, v.Throughput

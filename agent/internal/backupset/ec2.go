@@ -5,10 +5,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/aws/smithy-go/middleware"
 
 	"nodeagent/volumes/awserr"
 )
@@ -18,23 +21,47 @@ const snapshotsPerPage = 1000
 
 // List returns a group's sets, the newest first. It makes one attempt.
 func List(ctx context.Context, client ec2.DescribeSnapshotsAPIClient, group string) ([]Set, error) {
+	sets, _, err := ListWithClock(ctx, client, group)
+	return sets, err
+}
+
+// A Clock is EC2's, as the distance from this machine's.
+type Clock time.Duration
+
+// Now is the time by which sets are due and old.
+func (c Clock) Now() time.Time { return time.Now().Add(time.Duration(c)).Round(0) }
+
+// readClock goes by a reply's Date, which has whole seconds. This machine's clock is finer, so it stands if it agrees.
+func readClock(reply middleware.Metadata, asked time.Time) Clock {
+	date, dated := awsmiddleware.GetServerTime(reply)
+	answered, _ := awsmiddleware.GetResponseAt(reply)
+	if !dated || !answered.Before(date) && asked.Before(date.Add(time.Second)) {
+		return 0
+	}
+	return Clock(date.Sub(answered))
+}
+
+// ListWithClock is List, and also tells the time.
+func ListWithClock(ctx context.Context, client ec2.DescribeSnapshotsAPIClient, group string) (_ []Set, clock Clock, _ error) {
 	// Anyone can publish a snapshot, so the owner matters.
 	input := &ec2.DescribeSnapshotsInput{OwnerIds: []string{"self"}, Filters: []types.Filter{Filter("tag:"+TagGroup, group)}, MaxResults: new(int32(snapshotsPerPage))}
 	var snapshots []Snapshot
 	for pages := ec2.NewDescribeSnapshotsPaginator(client, input); pages.HasMorePages(); {
+		asked := time.Now()
 		page, err := pages.NextPage(ctx)
 		if err != nil {
-			return nil, awserr.Explain(err)
+			return nil, 0, awserr.Explain(err)
 		}
+		clock = readClock(page.ResultMetadata, asked)
 		for _, s := range page.Snapshots {
 			snapshots = append(snapshots, Snapshot{
-				ID: aws.ToString(s.SnapshotId), Volume: aws.ToString(s.VolumeId), State: string(s.State),
+				ID: aws.ToString(s.SnapshotId), Volume: aws.ToString(s.VolumeId), State: string(s.State), StateMessage: aws.ToString(s.StateMessage),
 				Started: aws.ToTime(s.StartTime), Progress: aws.ToString(s.Progress), SizeGiB: aws.ToInt32(s.VolumeSize),
 				KMSKey: aws.ToString(s.KmsKeyId), Archived: s.StorageTier == types.StorageTierArchive, Tags: tagMap(s.Tags),
 			})
 		}
 	}
-	return slices.DeleteFunc(Assemble(snapshots), func(s Set) bool { return s.Group != group }), nil
+	return slices.DeleteFunc(Assemble(snapshots), func(s Set) bool { return s.Group != group }), clock, nil
 }
 
 var wildcards = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`)

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,6 +25,12 @@ const (
 	TagGroup   = tagPrefix + "group"
 	TagCluster = tagPrefix + "cluster"
 	TagKind    = tagPrefix + "kind"
+	// tagUnhealthy is not a kind, since a released role may delete only the kind Scheduled.
+	tagUnhealthy = tagPrefix + "unhealthy"
+	// These three are on a copy, since EC2 gives it neither the original's volume nor its time.
+	TagSourceVolume = tagPrefix + "volume"
+	TagSourceRegion = tagPrefix + "region"
+	tagSourceTime   = tagPrefix + "time"
 	// tagMembers, followed by 0, 1 and so on, holds the pieces of "1:" + base64(zlib(JSON of the Manifest)).
 	// Plain text would not fit 24 volumes beside their own tags.
 	tagMembers = tagPrefix + "members:"
@@ -91,6 +98,9 @@ func (l Label) Tags() (map[string]string, error) {
 	if l.Cluster != "" {
 		tags[TagCluster] = l.Cluster
 	}
+	if l.Unhealthy {
+		tags[tagUnhealthy] = "true"
+	}
 	text := base64.StdEncoding.AppendEncode([]byte(format), packed.Bytes())
 	for i, piece := range slices.Collect(slices.Chunk(text, maxTagValue)) {
 		tags[tagMembers+strconv.Itoa(i)] = string(piece)
@@ -101,22 +111,41 @@ func (l Label) Tags() (map[string]string, error) {
 	return tags, nil
 }
 
-// readLabel returns what it could read along with any error.
-func readLabel(tags map[string]string) (Label, error) {
-	label := Label{ID: tags[TagSet], Group: tags[TagGroup], Cluster: tags[TagCluster], Kind: tags[TagKind]}
+// CopyTags returns the tags for a copy of one member. The volume's own tags go along if they fit.
+func (s Set) CopyTags(volume, sourceRegion string) map[string]string {
+	tags := maps.Clone(s.Snapshots[volume].Tags)
+	maps.DeleteFunc(tags, func(key, _ string) bool { return strings.HasPrefix(key, "aws:") })
+	tags[TagKind], tags[TagSourceVolume], tags[TagSourceRegion], tags[tagSourceTime] = Copy, volume, sourceRegion, s.Time.UTC().Format(time.RFC3339Nano)
+	if len(tags) > MaxTags {
+		// A role may know its copies by the selector.
+		selector := s.Members[slices.IndexFunc(s.Members, func(m Member) bool { return m.Volume == volume })].Selector
+		maps.DeleteFunc(tags, func(key, _ string) bool { return !IsSetTag(key) && selector[key] == "" })
+	}
+	return tags
+}
+
+// A labelReader unpacks each manifest once: most of a group's snapshots have the same one.
+type labelReader map[string]Manifest
+
+// read returns what it could read along with any error.
+func (unpacked labelReader) read(tags map[string]string) (Label, error) {
+	label := Label{ID: tags[TagSet], Group: tags[TagGroup], Cluster: tags[TagCluster], Kind: tags[TagKind], Unhealthy: tags[tagUnhealthy] != ""}
 	var text strings.Builder
-	for i := range MaxTags {
+	for i := 0; tags[tagMembers+strconv.Itoa(i)] != ""; i++ {
 		text.WriteString(tags[tagMembers+strconv.Itoa(i)])
 	}
 	encoded, known := strings.CutPrefix(text.String(), format)
 	if !known {
 		return label, errors.New("its tags were changed, or a newer nodeagent wrote them")
 	}
-	manifest, err := unpack(encoded)
-	if err != nil {
-		return label, fmt.Errorf("its tags were changed: %w", err)
+	if _, found := unpacked[encoded]; !found {
+		manifest, err := unpack(encoded)
+		if err != nil {
+			return label, fmt.Errorf("its tags were changed: %w", err)
+		}
+		unpacked[encoded] = manifest
 	}
-	label.Manifest = manifest
+	label.Manifest = unpacked[encoded]
 	return label, nil
 }
 

@@ -25,7 +25,7 @@ func format1(t *testing.T) (tags map[string]string) {
 
 func wantLabel(t *testing.T, want Label, tags map[string]string) {
 	t.Helper()
-	got, err := readLabel(tags)
+	got, err := labelReader{}.read(tags)
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Errorf("error %v, and the label differs (-want +got):\n%s", err, diff)
 	}
@@ -72,14 +72,14 @@ func TestTagsFitEC2(t *testing.T) {
 	}{
 		{"the module's selectors", func(name string) map[string]string {
 			return map[string]string{"nodeagent:cluster": "payments-production", "nodeagent:node_id": "00", "nodeagent:volume": name}
-		}, 9},
-		{"the longest value", func(string) map[string]string { return map[string]string{"Name": noise(256)} }, 40},
+		}, 10},
+		{"the longest value", func(string) map[string]string { return map[string]string{"Name": noise(256)} }, 42},
 		{"two longest values", func(string) map[string]string { return map[string]string{"a": noise(256), "b": noise(256)} }, 0},
 	} {
-		label := Label{ID: "set-1", Group: "db-00", Cluster: "db", Kind: Manual}
+		label := Label{ID: "set-1", Group: "db-00", Cluster: "db", Kind: Manual, Unhealthy: true, Manifest: Manifest{NodeID: "00"}}
 		for i := range 24 {
 			name := fmt.Sprint("data", i)
-			label.Members = append(label.Members, Member{Name: name, Volume: fmt.Sprintf("vol-0%016x", random.Uint64()), Selector: c.selector(name), Type: "gp3", IOPS: 3000, Throughput: 125})
+			label.Members = append(label.Members, Member{Name: name, Volume: fmt.Sprintf("vol-0%016x", random.Uint64()), Device: fmt.Sprintf("/dev/xvdb%c", 'a'+i), Selector: c.selector(name), Type: "gp3", IOPS: 3000, Throughput: 125})
 		}
 		tags, err := label.Tags()
 		if (err != nil) != (c.most == 0) || len(tags) > c.most {
