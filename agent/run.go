@@ -76,7 +76,7 @@ func (a *Agent) Attach(ctx context.Context, only []string) error {
 			n.WriteEnvFile,
 		)
 		if err == nil && !needsRun(n) && (len(only) == 0 || storage.CheckWorking(n) == nil) {
-			n.Records.RememberFacts(func(f *state.Facts) { f.Launched = true })
+			n.Records.SaveFacts(func(f *state.Facts) { f.Launched = true })
 		}
 		return err
 	})
@@ -128,10 +128,10 @@ func enterService(ctx context.Context, b node.Boot, hook *launch.Hook) error {
 	}
 	if l.Due.Configure {
 		// The files are about to lose configure's edits, so a rerun that fails must leave it due.
-		b.Records.Remember(func(st *state.State) { st.Configured, st.Healthy = false, false })
+		b.Records.Save(func(st *state.State) { st.Configured, st.Healthy = false, false })
 	}
 	if l.Due.Health {
-		b.Records.RememberFacts(func(f *state.Facts) { f.Launched = false })
+		b.Records.SaveFacts(func(f *state.Facts) { f.Launched = false })
 	} else if err := b.WriteEnvFile(); err != nil { // otherwise it is written just before the hooks
 		return err
 	}
@@ -141,9 +141,9 @@ func enterService(ctx context.Context, b node.Boot, hook *launch.Hook) error {
 	if err := hook.Continue(ctx, l, departures, storage.CheckWorking); err != nil {
 		return err
 	}
-	b.Records.RememberFacts(func(f *state.Facts) { f.Launched = true })
+	b.Records.SaveFacts(func(f *state.Facts) { f.Launched = true })
 	if b.Records.Live().Leaving == "" {
-		b.Records.Remember(func(st *state.State) { st.Pool = "" })
+		b.Records.Save(func(st *state.State) { st.Pool = "" })
 	}
 	return nil
 }

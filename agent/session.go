@@ -62,8 +62,8 @@ func (a *Agent) adopt(ctx context.Context, wait poll.Waiter) (node.Instance, err
 	}
 	instance, err := node.FindInstance(ctx, wait)
 	if err == nil {
-		instance.Records.Remember(func(*state.State) {})
-		instance.Records.Announce(func(l *state.Live) { l.Region = instance.Region })
+		instance.Records.Save(func(*state.State) {})
+		instance.Records.SaveLive(func(l *state.Live) { l.Region = instance.Region })
 	}
 	return instance, err
 }

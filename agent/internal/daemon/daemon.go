@@ -37,9 +37,9 @@ type daemon struct {
 func Watch(ctx context.Context, options Options) {
 	n := options.Node
 	health.Remember(n)
-	n.Records.Announce(func(l *state.Live) { l.Watchers = l.Watchers.WithSelf() })
+	n.Records.SaveLive(func(l *state.Live) { l.Watchers = l.Watchers.WithSelf() })
 	defer health.Report(ctx, n.Instance, n.Config.Health.Every, reporters(n)...)()
-	defer n.Records.Announce(func(l *state.Live) { l.Watchers = l.Watchers.WithoutSelf() })
+	defer n.Records.SaveLive(func(l *state.Live) { l.Watchers = l.Watchers.WithoutSelf() })
 
 	d := &daemon{Options: options, stage: firstStage(n)}
 	if d.stage != parked {
@@ -125,7 +125,7 @@ func (d *daemon) step(ctx context.Context, n notice) {
 
 func (d *daemon) launchIfPooled(ctx context.Context) {
 	if d.Node.Records.State().Pool != "" {
-		d.Node.Records.Remember(func(st *state.State) { st.Pool = "" })
+		d.Node.Records.Save(func(st *state.State) { st.Pool = "" })
 		d.launch = start(ctx, d.Launch)
 	}
 }

@@ -50,7 +50,7 @@ func (d departure) perform(ctx context.Context, t task) event {
 }
 
 func (d departure) enterPool(step state.Pool) {
-	d.Node.Records.Remember(func(st *state.State) { st.Pool = step })
+	d.Node.Records.Save(func(st *state.State) { st.Pool = step })
 	d.Node.Records.ForgetLaunch()
 }
 

@@ -72,7 +72,7 @@ func launch(ctx context.Context, l node.Launch) error {
 		return fmt.Errorf("set %s: %w", r, err)
 	}
 	l.Log.Infof("set %s", r)
-	l.Records.RememberFacts(func(f *state.Facts) { f.DNSRecord = r.String() })
+	l.Records.SaveFacts(func(f *state.Facts) { f.DNSRecord = r.String() })
 	return nil
 }
 

@@ -21,7 +21,7 @@ const (
 func keepChecking(ctx context.Context, n node.Node) {
 	h := n.Config.Health
 	if h.Check == "" {
-		n.Records.Announce(func(l *state.Live) { l.Check = state.Check{} }) // an earlier config may have had one
+		n.Records.SaveLive(func(l *state.Live) { l.Check = state.Check{} }) // an earlier config may have had one
 		return
 	}
 	// A second `watch`, started by hand, would end this one's checks as leftovers.
@@ -87,7 +87,7 @@ func logResult(n node.Node, output string, failure error) {
 // NoteResult counts a result of the check. The health function's success is one, too.
 func NoteResult(n node.Node, passed bool) {
 	if n.Config.Health.Check != "" {
-		n.Records.Announce(func(l *state.Live) { l.Check = tally(l.Check, passed, n.Config.Health, time.Now()) })
+		n.Records.SaveLive(func(l *state.Live) { l.Check = tally(l.Check, passed, n.Config.Health, time.Now()) })
 	}
 }
 

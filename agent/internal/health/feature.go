@@ -18,7 +18,7 @@ var Feature = node.Feature{Watch: keepChecking, Plan: plan, Check: doctor, Comma
 
 // Remember keeps what the state depends on in the config.
 func Remember(n node.Node) {
-	n.Records.RememberFacts(func(f *state.Facts) {
+	n.Records.SaveFacts(func(f *state.Facts) {
 		f.KnowsConfig, f.HasCheck, f.ReadOnly = true, n.Config.Health.Check != "", nil
 		for _, v := range n.Config.Volumes {
 			if v.ReadOnly() {

@@ -37,7 +37,7 @@ func AnnounceReady(ctx context.Context, n node.Node) (stop func()) {
 	return func() {
 		cancel()
 		<-done
-		n.Records.Announce(func(l *state.Live) { l.ReadySince, l.NotReady = time.Time{}, "" })
+		n.Records.SaveLive(func(l *state.Live) { l.ReadySince, l.NotReady = time.Time{}, "" })
 	}
 }
 
@@ -54,13 +54,13 @@ func awaitReady(ctx context.Context, n node.Node) {
 			return
 		case err == nil:
 			n.Log.Info("ready: all that remains is for another instance to let go")
-			n.Records.Announce(func(l *state.Live) { l.ReadySince, l.NotReady = time.Now(), "" })
+			n.Records.SaveLive(func(l *state.Live) { l.ReadySince, l.NotReady = time.Now(), "" })
 			return
 		case obstacle != said && !errors.Is(err, node.ErrNotWaiting):
 			n.Log.Warnf("not ready: %v", err)
 		}
 		said = obstacle
-		n.Records.Announce(func(l *state.Live) { l.NotReady = obstacle })
+		n.Records.SaveLive(func(l *state.Live) { l.NotReady = obstacle })
 	}
 }
 

@@ -24,7 +24,7 @@ func results(passes ...bool) (check state.Check) {
 
 func TestDerive(t *testing.T) {
 	launch := func(e *Evidence, run state.Run) {
-		run.Phases = []state.Phase{{Name: "prepare"}}
+		run.Phases = []state.RunPhase{{Name: "prepare"}}
 		e.Facts.Launched, e.Saved.Runs = false, map[string]state.Run{"run": run}
 	}
 	for _, c := range []struct {

@@ -57,7 +57,7 @@ func (j *Journal) Waiter() poll.Waiter {
 func (j *Journal) Enter(phase string) {
 	j.change(func(run *state.Run) {
 		if run.Phase() != phase {
-			run.Phases = append(run.Phases, state.Phase{Name: phase, Started: time.Now()})
+			run.Phases = append(run.Phases, state.RunPhase{Name: phase, Started: time.Now()})
 		}
 	})
 }

@@ -69,7 +69,7 @@ func (h *Hook) Continue(ctx context.Context, l node.Launch, departures int, chec
 	} else if err != nil {
 		return fmt.Errorf("the node is not in service: %w", err)
 	}
-	l.Records.Remember(func(st *state.State) { st.Continued = true })
+	l.Records.Save(func(st *state.State) { st.Continued = true })
 	return nil
 }
 

@@ -58,7 +58,7 @@ func Identify(ctx context.Context, instance Instance, written *config.Config, me
 
 // Remember keeps the node's identity, for status and for a reboot in an outage.
 func (n Node) Remember() {
-	n.Records.Remember(func(st *state.State) {
+	n.Records.Save(func(st *state.State) {
 		st.NodeID, st.Group, st.Tags = n.NodeID, n.Group, map[string]string{}
 		for _, key := range n.neededTags {
 			if value, ok := n.Tags[key]; ok {

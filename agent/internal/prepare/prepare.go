@@ -40,7 +40,7 @@ func run(ctx context.Context, b node.Boot) error {
 	if _, err := b.RunCommand(ctx, commands(b.Config)[0], timeout); err != nil {
 		return err
 	}
-	b.Records.RememberFacts(func(f *state.Facts) { f.Prepared = true })
+	b.Records.SaveFacts(func(f *state.Facts) { f.Prepared = true })
 	return nil
 }
 

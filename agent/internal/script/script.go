@@ -99,7 +99,7 @@ func configureAndCheck(ctx context.Context, l node.Launch, script *hooks.Script)
 		}
 		// A later run leaves an edited file alone, so it gets its owner first, whatever comes of that.
 		edited, ownersErr := baseline.Edited(), baseline.ApplyOwners(l.Node)
-		l.Records.Remember(func(st *state.State) { st.Configured, st.EditedFiles = true, edited })
+		l.Records.Save(func(st *state.State) { st.Configured, st.EditedFiles = true, edited })
 		if ownersErr != nil {
 			return ownersErr
 		}
@@ -111,7 +111,7 @@ func configureAndCheck(ctx context.Context, l node.Launch, script *hooks.Script)
 	if err := call(ctx, l.Node, shell, hooks.Health, h.HealthTimeout); err != nil {
 		return err
 	}
-	l.Records.Remember(func(st *state.State) { st.Healthy = true })
+	l.Records.Save(func(st *state.State) { st.Healthy = true })
 	health.NoteResult(l.Node, true)
 	return nil
 }

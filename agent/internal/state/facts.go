@@ -8,8 +8,10 @@ type Facts struct {
 	// Prepared means that hooks.prepare has succeeded.
 	Prepared bool `json:"prepared,omitempty"`
 	// Launched means that a run has succeeded, and no hook or verdict has become due since.
-	Launched bool `json:"launched,omitempty"`
-	// DNSRecord is the record that this launch has written.
+	// Ask Stored.Launched or Stored.Phase, which know what else counts.
+	Launched   bool      `json:"launched,omitempty"`
+	LaunchedAt time.Time `json:"launched_at,omitzero"`
+	// DNSRecord is the record that this instance has written, unless its volumes have been away since.
 	DNSRecord string `json:"dns_record,omitempty"`
 	// InstanceStore is nil unless the node should have one.
 	InstanceStore *Volume `json:"instance_store,omitempty"`
@@ -18,6 +20,7 @@ type Facts struct {
 	// KnowsConfig is false after an upgrade, until a command has read it.
 	KnowsConfig bool `json:"knows_config,omitempty"`
 	HasCheck    bool `json:"has_check,omitempty"`
+	HasName     bool `json:"has_name,omitempty"`
 	// ReadOnly names the volumes that are meant to be.
 	ReadOnly []string `json:"read_only,omitempty"`
 }
@@ -38,18 +41,27 @@ type Live struct {
 	Watchers  Processes `json:"watchers,omitempty"`
 	Launchers Processes `json:"launchers,omitempty"`
 
-	// ReadySince is set while all that remains is for another instance to let go. NotReady says what else does.
+	// Prepared is each `run` that needs nothing but the volumes, and ReadySince when the first came to.
+	// NotReady says what else is needed.
+	Prepared   Processes `json:"prepared,omitempty"`
 	ReadySince time.Time `json:"ready_since,omitzero"`
 	NotReady   string    `json:"not_ready,omitempty"`
+	// Holders are the other instances that had a volume when EC2 was last asked.
+	Holders []string `json:"holders,omitempty"`
 
 	// Leaving says why, from the start of a drain or a detach until the volumes are attached again.
 	Leaving string `json:"leaving,omitempty"`
 	// Departures counts those starts, so that a run notices one that has come and gone.
 	Departures int `json:"departures,omitempty"`
 
-	Check  Check  `json:"check,omitzero"`
+	Check Check `json:"check,omitzero"`
+	// Leader means that health.leader succeeded when it last ran.
+	Leader bool   `json:"leader,omitempty"`
 	Backup Backup `json:"backup,omitzero"`
 }
+
+// Ready reports whether all that remains of a launch is for another instance to let go.
+func (l Live) Ready() bool { return len(l.Holders) > 0 && l.Prepared.Alive() }
 
 // Check is what the health check has shown.
 type Check struct {

@@ -2,6 +2,7 @@ package state
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,7 +16,7 @@ func newRecords(t *testing.T, instance string) Records {
 }
 
 func put(t *testing.T, path, text string) {
-	if err := replace(path, []byte(text)); err != nil {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -26,7 +27,7 @@ func TestKeysOfALaterReleaseAreKept(t *testing.T) {
 	put(t, path, `{"version": 1, "instance_id": "i-1", "POOL": "entered", "later": {"big": 12345678901234567890},
 		"format_intents": {"vol-1": "a", "vol-2": "b"}, "runs": {"run": {"pid": 1, "later": 2}},
 		"volumes": [{"name": "gone", "later": 3}, {"name": "data", "later": 4}]}`)
-	r.Remember(func(st *State) {
+	r.Save(func(st *State) {
 		delete(st.Intents, "vol-1")
 		st.Pool, st.Volumes = "", []Volume{{Name: "data", ID: "vol-2"}}
 	})
@@ -42,7 +43,7 @@ func TestKeysOfALaterReleaseAreKept(t *testing.T) {
 	}
 
 	r.Instance = "i-2"
-	r.Remember(func(*State) {})
+	r.Save(func(*State) {})
 	if text, _ := os.ReadFile(path); strings.Contains(string(text), "later") {
 		t.Errorf("another instance's keys were kept: %s", text)
 	}
@@ -54,7 +55,7 @@ func TestRunDirStandsInForARootDiskThatTakesNoWrites(t *testing.T) {
 	if err := os.Symlink("nonesuch/lib", r.Store.Dir); err != nil {
 		t.Fatal(err)
 	}
-	r.Remember(func(st *State) { st.Healthy = true })
+	r.Save(func(st *State) { st.Healthy = true })
 	err := r.Commit(func(st *State) { st.Intents = map[string]string{"vol-1": "a"} })
 	if st := r.State(); err == nil || !st.Healthy || len(st.Intents) > 0 {
 		t.Fatalf("the state is %+v, and the commit gave %v", st, err)
@@ -63,7 +64,7 @@ func TestRunDirStandsInForARootDiskThatTakesNoWrites(t *testing.T) {
 	if err := os.Remove(r.Store.Dir); err != nil {
 		t.Fatal(err)
 	}
-	r.Remember(func(*State) {})
+	r.Save(func(*State) {})
 	r.Store.RunDir = t.TempDir() // a reboot
 	if !r.State().Healthy {
 		t.Error("the change did not reach the disk once that took writes")

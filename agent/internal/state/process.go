@@ -50,12 +50,25 @@ func (r Run) Running() bool {
 
 // readProcess returns nothing for a process that has ended, reaped or not.
 func readProcess(pid int) (name, started string) {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	// In proc_pid_stat(5) the name may hold anything. The state follows it, and the start time is 19 further on.
-	start, end := strings.IndexByte(string(stat), '('), strings.LastIndexByte(string(stat), ')')
-	fields := strings.Fields(string(stat[end+1:]))
+	name, fields := readStat(pid)
 	if len(fields) < 20 || fields[0] == "Z" {
 		return "", ""
 	}
-	return string(stat[start+1 : end]), fields[19]
+	return name, fields[19]
+}
+
+// isStopped reports whether a signal has stopped a process.
+func isStopped(pid int) bool {
+	_, fields := readStat(pid)
+	return len(fields) > 0 && fields[0] == "T"
+}
+
+// readStat splits proc_pid_stat(5) after the name, which may hold anything. The state is the first field.
+func readStat(pid int) (name string, fields []string) {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	start, end := strings.IndexByte(string(stat), '('), strings.LastIndexByte(string(stat), ')')
+	if err != nil || end < 0 {
+		return "", nil
+	}
+	return string(stat[start+1 : end]), strings.Fields(string(stat[end+1:]))
 }

@@ -61,18 +61,18 @@ type Volume struct {
 
 // Run is the progress or the outcome of one command.
 type Run struct {
-	PID          int       `json:"pid"`
-	Started      time.Time `json:"started"`
-	Finished     time.Time `json:"finished,omitzero"`
-	Phases       []Phase   `json:"phases"`
-	WaitingFor   string    `json:"waiting_for,omitempty"`
-	WaitingSince time.Time `json:"waiting_since,omitzero"`
-	ExitCode     int       `json:"exit_code"`
-	Error        string    `json:"error,omitempty"`
+	PID          int        `json:"pid"`
+	Started      time.Time  `json:"started"`
+	Finished     time.Time  `json:"finished,omitzero"`
+	Phases       []RunPhase `json:"phases"`
+	WaitingFor   string     `json:"waiting_for,omitempty"`
+	WaitingSince time.Time  `json:"waiting_since,omitzero"`
+	ExitCode     int        `json:"exit_code"`
+	Error        string     `json:"error,omitempty"`
 }
 
-// Phase lasts until the next one starts, or the run finishes.
-type Phase struct {
+// RunPhase lasts until the next one starts, or the run finishes.
+type RunPhase struct {
 	Name    string    `json:"name"`
 	Started time.Time `json:"started"`
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -15,9 +16,10 @@ type Store struct{ Dir, RunDir string }
 // System is where a node keeps its state.
 var System = Store{Dir: "/var/lib/nodeagent", RunDir: "/run/nodeagent"}
 
-func (s Store) state() File[State] { return Durable[State](s, "state") }
-func (s Store) facts() File[Facts] { return Durable[Facts](s, "node") }
-func (s Store) live() File[Live]   { return PerBoot[Live](s, "live") }
+func (s Store) state() File[State]       { return Durable[State](s, "state") }
+func (s Store) facts() File[Facts]       { return Durable[Facts](s, "node") }
+func (s Store) live() File[Live]         { return PerBoot[Live](s, "live") }
+func (s Store) handover() File[Handover] { return Durable[Handover](s, "handover") }
 
 // Read returns state.json, whichever instance wrote it.
 func (s Store) Read() (State, error) { return s.state().Read() }
@@ -54,17 +56,39 @@ func (s Store) Live() Live {
 // UpdateLive changes live.json.
 func (s Store) UpdateLive(change func(*Live)) error { return s.live().Update(change) }
 
-// A Revision changes whenever one of the three files does.
-type Revision [5]time.Time
+// A Revision changes whenever a file of Stored does.
+type Revision [7]time.Time
 
 // Revision costs a few stat calls.
 func (s Store) Revision() (r Revision) {
-	for i, path := range []string{s.state().diskPath(), s.state().runPath(), s.facts().diskPath(), s.facts().runPath(), s.live().runPath()} {
+	for i, path := range []string{
+		s.state().diskPath(), s.state().runPath(), s.facts().diskPath(), s.facts().runPath(), s.live().runPath(),
+		s.handover().diskPath(), s.handover().runPath(),
+	} {
 		if info, err := os.Stat(path); err == nil {
 			r[i] = info.ModTime()
 		}
 	}
 	return r
+}
+
+// changed is closed, and replaced, whenever this process has written a file.
+var changed atomic.Pointer[chan struct{}]
+
+// NextChange returns a channel that this process's next write closes. Other processes' show in the Revision.
+func NextChange() <-chan struct{} {
+	for {
+		if next := changed.Load(); next != nil {
+			return *next
+		}
+		changed.CompareAndSwap(nil, new(make(chan struct{})))
+	}
+}
+
+func notifyChange() {
+	if waiting := changed.Swap(nil); waiting != nil {
+		close(*waiting)
+	}
 }
 
 // RunPath names a file in RunDir.
@@ -78,7 +102,7 @@ type Records struct {
 	Log      *zap.SugaredLogger
 }
 
-// State reads afresh. Without a state, hooks repeat and EC2 is asked again, which is safe.
+// State reads afresh. It is empty if the file cannot be read, which Read tells from a new instance.
 func (r Records) State() State {
 	st, _ := r.Store.Read()
 	return st.For(r.Instance)
@@ -90,8 +114,8 @@ func (r Records) Facts() Facts { return r.Store.Facts(r.State()) }
 // Live reads afresh.
 func (r Records) Live() Live { return r.Store.Live() }
 
-// Remember changes the state. A failure is only a warning, since it can only make work repeat.
-func (r Records) Remember(change func(*State)) { r.warn(r.Store.state().Update(r.own(change))) }
+// Save changes the state. A failure is only a warning, since it can only make work repeat.
+func (r Records) Save(change func(*State)) { r.warn(r.Store.state().Update(r.own(change))) }
 
 // Commit changes the state on disk, or not at all.
 func (r Records) Commit(change func(*State)) error {
@@ -105,16 +129,16 @@ func (r Records) own(change func(*State)) func(*State) {
 	}
 }
 
-// RememberFacts is Remember for Facts.
-func (r Records) RememberFacts(change func(*Facts)) {
+// SaveFacts is Save for Facts.
+func (r Records) SaveFacts(change func(*Facts)) {
 	r.warn(r.Store.facts().Update(func(f *Facts) {
 		*f = f.forState(r.State())
 		change(f)
 	}))
 }
 
-// Announce changes what the other agents of this boot see.
-func (r Records) Announce(change func(*Live)) {
+// SaveLive changes what the other agents of this boot see.
+func (r Records) SaveLive(change func(*Live)) {
 	if err := r.Store.UpdateLive(change); err != nil {
 		r.Log.Warnf("the node's state may be out of date: %v", err)
 	}
@@ -128,28 +152,37 @@ func (r Records) warn(err error) {
 
 // ForgetLaunch makes the next launch earn its CONTINUE, and take its name, afresh.
 func (r Records) ForgetLaunch() {
-	r.Remember(func(st *State) { st.Healthy, st.Continued = false, false })
-	r.RememberFacts(func(f *Facts) { f.Launched, f.DNSRecord = false, "" })
-	r.Announce(func(l *Live) { l.Check = Check{} })
+	r.Save(func(st *State) { st.Healthy, st.Continued = false, false })
+	r.SaveFacts(func(f *Facts) { f.Launched, f.DNSRecord = false, "" })
+	r.SaveLive(func(l *Live) { l.Check, l.Leader = Check{}, false })
 }
 
 // StopLeaving ends a departure. The service was stopped for it, so earlier checks say nothing.
 func (r Records) StopLeaving() {
-	r.Announce(func(l *Live) { l.Leaving, l.Check = "", Check{} })
+	r.SaveLive(func(l *Live) { l.Leaving, l.Check, l.Leader = "", Check{}, false })
 }
 
 // StartLeaving records a departure, whose first reason stands. undo is for one that did not happen after all.
 func (r Records) StartLeaving(reason string) (undo func()) {
 	var earlier string
-	r.Announce(func(l *Live) {
+	r.SaveLive(func(l *Live) {
 		earlier, l.Leaving = l.Leaving, cmp.Or(l.Leaving, reason)
 		l.Departures++
 	})
 	return func() {
-		r.Announce(func(l *Live) {
+		r.SaveLive(func(l *Live) {
 			if l.Leaving == reason {
 				l.Leaving = earlier
 			}
 		})
 	}
 }
+
+// Remember is Save, until its callers have moved.
+func (r Records) Remember(change func(*State)) { r.Save(change) }
+
+// RememberFacts is SaveFacts, until its callers have moved.
+func (r Records) RememberFacts(change func(*Facts)) { r.SaveFacts(change) }
+
+// Announce is SaveLive, until its callers have moved.
+func (r Records) Announce(change func(*Live)) { r.SaveLive(change) }

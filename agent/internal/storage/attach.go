@@ -115,7 +115,7 @@ func attachStore(ctx context.Context, n node.Node, manager *volumes.Manager, spe
 	case err != nil:
 		return err
 	}
-	n.Records.RememberFacts(func(f *state.Facts) { f.InstanceStore = entry })
+	n.Records.SaveFacts(func(f *state.Facts) { f.InstanceStore = entry })
 	return err
 }
 
@@ -167,7 +167,7 @@ func Detach(ctx context.Context, n node.Node) error {
 			return err
 		}
 		// The next holder of the volumes takes the node's name, too.
-		n.Records.RememberFacts(func(f *state.Facts) { f.DNSRecord = "" })
+		n.Records.SaveFacts(func(f *state.Facts) { f.DNSRecord = "" })
 		return err
 	})
 }

@@ -70,7 +70,7 @@ func specsWithStore(n node.Node) []volumes.Spec {
 // Remember lists every configured disk in the state, so that status can miss those that never came.
 func Remember(n node.Node) {
 	remember(n, nil)
-	n.Records.RememberFacts(func(f *state.Facts) {
+	n.Records.SaveFacts(func(f *state.Facts) {
 		store := n.Config.InstanceStore
 		if store == nil || f.InstanceStore != nil && f.InstanceStore.Mount != store.Mount {
 			f.InstanceStore = nil
@@ -82,7 +82,7 @@ func Remember(n node.Node) {
 }
 
 func remember(n node.Node, found map[string]volumes.Ready) {
-	n.Records.Remember(func(st *state.State) {
+	n.Records.Save(func(st *state.State) {
 		earlier := st.Volumes
 		st.Volumes = nil
 		for _, v := range n.Config.Volumes {
@@ -124,7 +124,7 @@ func (i intents) SetDeparture(volumeID string, at time.Time) { i.SetDepartures([
 
 // SetDepartures takes one synced write for all, which a handover waits for.
 func (i intents) SetDepartures(volumeIDs []string, at time.Time) {
-	i.records.Remember(func(st *state.State) {
+	i.records.Save(func(st *state.State) {
 		if st.Departures == nil {
 			st.Departures = map[string]time.Time{}
 		}
