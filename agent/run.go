@@ -76,7 +76,7 @@ func (a *Agent) Attach(ctx context.Context, only []string) error {
 			n.WriteEnvFile,
 		)
 		if err == nil && !needsRun(n) && (len(only) == 0 || storage.CheckWorking(n) == nil) {
-			n.Records.SaveFacts(func(f *state.Facts) { f.Launched = true })
+			n.Records.SaveLaunched()
 		}
 		return err
 	})
@@ -131,7 +131,7 @@ func enterService(ctx context.Context, b node.Boot, hook *launch.Hook) error {
 		b.Records.Save(func(st *state.State) { st.Configured, st.Healthy = false, false })
 	}
 	if l.Due.Health {
-		b.Records.SaveFacts(func(f *state.Facts) { f.Launched = false })
+		b.Records.SaveHooksDue()
 	} else if err := b.WriteEnvFile(); err != nil { // otherwise it is written just before the hooks
 		return err
 	}
@@ -141,7 +141,7 @@ func enterService(ctx context.Context, b node.Boot, hook *launch.Hook) error {
 	if err := hook.Continue(ctx, l, departures, storage.CheckWorking); err != nil {
 		return err
 	}
-	b.Records.SaveFacts(func(f *state.Facts) { f.Launched = true })
+	b.Records.SaveLaunched()
 	if b.Records.Live().Leaving == "" {
 		b.Records.Save(func(st *state.State) { st.Pool = "" })
 	}

@@ -39,6 +39,15 @@ func API(waited time.Duration) time.Duration {
 	return 650*time.Millisecond + rand.N(200*time.Millisecond)
 }
 
+// Sleep pauses, and reports false if ctx ends first.
+func Sleep(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-time.After(pause):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
 type pendingError struct{ what string }
 
 func (e *pendingError) Error() string { return "waiting for " + e.what }
@@ -90,7 +99,7 @@ func (w Waiter) Until(ctx context.Context, pace Pace, try func() error) error {
 }
 
 func ended(ctx context.Context, start time.Time, what string) error {
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	if errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
 		return fmt.Errorf("%w after %s waiting for %s", ErrTimeout, time.Since(start).Round(100*time.Millisecond), what)
 	}
 	return fmt.Errorf("%w while waiting for %s", context.Cause(ctx), what)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"nodeagent/agent/config"
 	"nodeagent/agent/internal/identity"
@@ -81,8 +82,25 @@ func (n Node) CheckNotLeaving(ctx context.Context) error {
 	if err := n.CheckStaying(ctx); err != nil {
 		return err
 	}
-	if why := n.Records.Live().Leaving; why != "" {
-		return problem.New("the node is leaving (%s), so the launch goes no further", why).WithRemedy("to bring it back, run `nodeagent run` again")
+	if stored := n.Records.Read(); stored.Err != nil {
+		return stored.Err
+	} else if stored.Phase().Away() {
+		return problem.New("the node is leaving (%s), so the launch goes no further", cmp.Or(stored.Live.Leaving, "for a handover")).
+			WithRemedy("to bring it back, run `nodeagent run` again")
 	}
 	return nil
+}
+
+// leavingPace is well within the second that a detach gives a busy volume.
+const leavingPace = 200 * time.Millisecond
+
+// UntilLeaving returns a context that ends once a drain or a `detach` has begun, for work that may keep a volume busy.
+func (n Node) UntilLeaving(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		for poll.Sleep(ctx, leavingPace) && !n.Records.Phase().Away() {
+		}
+	}()
+	return ctx, cancel
 }

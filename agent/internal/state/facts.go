@@ -11,6 +11,8 @@ type Facts struct {
 	// Ask Stored.Launched or Stored.Phase, which know what else counts.
 	Launched   bool      `json:"launched,omitempty"`
 	LaunchedAt time.Time `json:"launched_at,omitzero"`
+	// Relaunching means that Launched was true before the hooks became due again.
+	Relaunching bool `json:"relaunching,omitempty"`
 	// DNSRecord is the record that this instance has written, unless its volumes have been away since.
 	DNSRecord string `json:"dns_record,omitempty"`
 	// InstanceStore is nil unless the node should have one.

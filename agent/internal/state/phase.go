@@ -24,6 +24,9 @@ const (
 	Unreadable Phase = "unreadable"
 )
 
+// Away reports whether the volumes are gone, or about to go.
+func (p Phase) Away() bool { return p == Leaving || p == InReserve }
+
 // Stored is all that the files say about one instance.
 type Stored struct {
 	Saved    State
@@ -55,6 +58,11 @@ func (s Stored) Launched() bool {
 	return s.Facts.Launched && s.Saved.Pool == "" && s.Handover.Step != TakingBack
 }
 
+// HasServed is Launched, and stays true while the hooks are due again, as after a --rerun-hooks that failed.
+func (s Stored) HasServed() bool {
+	return (s.Facts.Launched || s.Facts.Relaunching || s.Saved.Continued) && s.Saved.Pool == ""
+}
+
 // Load reads the files as an instance sees them. With no instance, it is the one that wrote state.json.
 func (s Store) Load(instance string) Stored {
 	// A run records its outcome before it leaves Live, so with Live read first, neither is missed.
@@ -79,10 +87,15 @@ func (r Records) Read() Stored { return r.Store.Load(r.Instance) }
 // Phase reads afresh.
 func (r Records) Phase() Phase { return r.Read().Phase() }
 
+// SaveHooksDue takes the node back to Launching.
+func (r Records) SaveHooksDue() {
+	r.SaveFacts(func(f *Facts) { f.Launched, f.Relaunching = false, f.Launched || f.Relaunching })
+}
+
 // SaveLaunched records that a launch is complete, and with it any take-back.
 func (r Records) SaveLaunched() {
 	if !r.Read().Launched() {
-		r.SaveFacts(func(f *Facts) { f.Launched, f.LaunchedAt = true, time.Now() })
+		r.SaveFacts(func(f *Facts) { f.Launched, f.Relaunching, f.LaunchedAt = true, false, time.Now() })
 	}
 	if r.Read().Handover.Step == TakingBack {
 		r.EndHandover()

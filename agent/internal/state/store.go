@@ -153,7 +153,7 @@ func (r Records) warn(err error) {
 // ForgetLaunch makes the next launch earn its CONTINUE, and take its name, afresh.
 func (r Records) ForgetLaunch() {
 	r.Save(func(st *State) { st.Healthy, st.Continued = false, false })
-	r.SaveFacts(func(f *Facts) { f.Launched, f.DNSRecord = false, "" })
+	r.SaveFacts(func(f *Facts) { f.Launched, f.Relaunching, f.DNSRecord = false, false, "" })
 	r.SaveLive(func(l *Live) { l.Check, l.Leader = Check{}, false })
 }
 
