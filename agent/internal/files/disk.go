@@ -2,10 +2,12 @@ package files
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -53,6 +55,16 @@ func (p place) open() (*os.File, *syscall.Stat_t, error) {
 	return file, info.Sys().(*syscall.Stat_t), nil
 }
 
+// openPath is open for a file that is only read.
+func openPath(path string) (*os.File, *syscall.Stat_t, error) {
+	p, err := openPlace(path, false)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer p.close()
+	return p.open()
+}
+
 // withoutPath drops a path below /proc, which tells a reader nothing. Callers name the real one.
 func withoutPath(err error) error {
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
@@ -77,6 +89,20 @@ func attributesOf(f config.File) attributes {
 		return attributes{-1, -1, f.Mode &^ (unix.S_ISUID | unix.S_ISGID)}
 	}
 	return attributes{uid, gid, f.Mode}
+}
+
+func attributesIn(stat *syscall.Stat_t) attributes {
+	return attributes{int(stat.Uid), int(stat.Gid), uint32(stat.Mode) & 0o7777} //nolint:unconvert // it is narrower on macOS
+}
+
+// attributes returns those that the file has now. A link's are another file's, and so are not given.
+func (p place) attributes() (_ attributes, ok bool) {
+	file, stat, err := p.open()
+	if err != nil {
+		return attributes{}, false
+	}
+	file.Close()
+	return attributesIn(stat), stat.Nlink == 1
 }
 
 func (a attributes) match(stat *syscall.Stat_t) bool {
@@ -120,20 +146,35 @@ func (p place) compare(want attributes, content io.Reader, differs func(io.Reade
 	}
 }
 
-// replace never lets the content be seen in part, or with a wider mode than its own.
-func (p place) replace(want attributes, content io.Reader) error {
-	p.removeLeftovers()
+// holds reports whether the file has this content, whatever its attributes.
+func (p place) holds(content io.ReaderAt) bool {
+	present, _ := p.attributes()
+	return p.compare(present, io.NewSectionReader(content, 0, math.MaxInt64), func(io.Reader) error { return fs.ErrInvalid }) == nil
+}
+
+// stage never lets the content be seen in part, or with a wider mode than its own. Only a rename is left to do.
+func (p place) stage(want attributes, content io.Reader) (*renameio.PendingFile, error) {
 	pending, err := renameio.TempFile(p.dirPath(), p.path())
 	if err != nil {
-		return withoutPath(err)
+		return nil, withoutPath(err)
 	}
-	defer pending.Cleanup()
-	if _, err := io.Copy(pending, content); err != nil {
-		return withoutPath(err)
+	if _, err = io.Copy(pending, content); err == nil {
+		err = cmp.Or(want.apply(pending.File), pending.Sync())
 	}
-	if err := want.apply(pending.File); err != nil {
+	if err != nil {
+		_ = pending.Cleanup() // the next write removes what this leaves
+		return nil, withoutPath(err)
+	}
+	return pending, nil
+}
+
+func (p place) replace(want attributes, content io.Reader) error {
+	p.removeLeftovers()
+	pending, err := p.stage(want, content)
+	if err != nil {
 		return err
 	}
+	defer pending.Cleanup()
 	return withoutPath(pending.CloseAtomicallyReplace())
 }
 
@@ -151,14 +192,7 @@ func (p place) removeLeftovers() {
 
 // applyOwner changes a file in place. It is no error if a hook has used the file up.
 func applyOwner(f config.File) error {
-	p, err := openPlace(f.Path, false)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer p.close()
-	file, stat, err := p.open()
+	file, stat, err := openPath(f.Path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

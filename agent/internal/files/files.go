@@ -1,4 +1,4 @@
-// Package files writes the config's files: from its own text, S3, Parameter Store or Secrets Manager.
+// Package files writes the config's files, from its own text, S3, Parameter Store or Secrets Manager, and keeps them fresh.
 package files
 
 import (
@@ -8,9 +8,8 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"nodeagent/agent/config"
 	"nodeagent/agent/internal/node"
@@ -22,12 +21,26 @@ import (
 const RefreshTimeout = 10 * time.Second
 
 // Feature leaves alone a file that is as it should be.
-var Feature = node.Feature{Ready: ready, Launch: writeAll, Plan: plan, Check: check, Policy: policy}
+var Feature = node.Feature{Ready: ready, Launch: writeAll, Watch: watch, Plan: plan, Check: check, Commands: commands, Policy: policy}
+
+func launchWriter(n node.Node, due node.Due) writer {
+	recorded := entries(n)
+	return writer{Node: n, read: newFetcher(n).read, keepsAttributes: func(f config.File) bool {
+		return !due.Configure && recorded[f.Path].OwnAttributes
+	}}
+}
+
+// mayBeServing is false until configure has started a service, which may have read the files.
+func mayBeServing(n node.Node) bool {
+	stored := n.Records.Read()
+	return stored.HasServed() || stored.Saved.Configured
+}
 
 func writeAll(ctx context.Context, l node.Launch) error {
-	// The copies that a node may keep share one short timeout, or an outage would cost it once for each.
-	refreshing, cancel := context.WithTimeout(ctx, RefreshTimeout)
-	defer cancel()
+	forgetRemoved(l.Node)
+	w := launchWriter(l.Node, l.Due)
+	w.owesOnChange = mayBeServing(l.Node)
+	var files []config.File
 	for _, f := range l.Config.Files {
 		l.Journal.Enter("files")
 		if _, _, err := f.Owner.Lookup(); err != nil {
@@ -35,137 +48,93 @@ func writeAll(ctx context.Context, l node.Launch) error {
 		}
 		if leftToHook(l.Node, l.Due, f) {
 			l.Log.Infof("keeping %s as %s left it; --rerun-hooks writes it afresh", f.Path, hooks.Configure)
-			continue
-		}
-		var err error
-		if mayKeep(l.Due, f) {
-			err = write(refreshing, l, f)
 		} else {
-			err = write(ctx, l, f)
+			files = append(files, f)
 		}
-		if err != nil {
-			return fmt.Errorf("write %s: %w", f.Path, err)
+	}
+	// The copies that a node may keep share one short timeout, or an outage would cost it once for each.
+	keepBy := time.Now().Add(RefreshTimeout)
+	for _, set := range bySource(files) {
+		deadline := time.Now().Add(l.Config.Timeout)
+		if mayKeep(l.Due, set...) && keepBy.Before(deadline) {
+			deadline = keepBy
+		}
+		bounded, cancel := context.WithDeadline(ctx, deadline)
+		err := w.write(bounded, set)
+		cancel()
+		if ctx.Err() == nil {
+			recordOutcome(l.Node, set, err)
+		}
+		if err := unlessKept(ctx, l.Node, l.Due, set, err); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func write(ctx context.Context, l node.Launch, f config.File) error {
-	p, err := openPlace(f.Path, true)
-	if err != nil {
+// mayKeep is true of copies that a launched node already has: a reboot must work while AWS is down.
+func mayKeep(due node.Due, files ...config.File) bool {
+	return !due.Launch && !slices.ContainsFunc(files, func(f config.File) bool { return f.Source == "" || !exists(f.Path) })
+}
+
+// unlessKept makes a source's failure a warning, if the present copies may be kept.
+func unlessKept(ctx context.Context, n node.Node, due node.Due, files []config.File, err error) error {
+	if _, local := errors.AsType[diskError](err); err == nil || local || !mayKeep(due, files...) || errors.Is(ctx.Err(), context.Canceled) {
 		return err
 	}
-	defer p.close()
-	want := attributesOf(f)
-	return refresh(ctx, l.Node, l.Due, f, func(content io.Reader) error {
-		return p.compare(want, content, func(content io.Reader) error {
-			l.Log.Infof("write %s", f.Path)
-			return p.replace(want, content)
-		})
-	})
-}
-
-// mayKeep is true of a copy that a launched node already has: a reboot must work while AWS is down.
-func mayKeep(due node.Due, f config.File) bool {
-	return f.Source != "" && !due.Launch && versionOf(f.Path) != fileVersion{}
-}
-
-// refresh is fetch, with a failure only a warning if the present copy may be kept.
-func refresh(ctx context.Context, n node.Node, due node.Due, f config.File, use func(io.Reader) error) error {
-	ctx, cancel := context.WithTimeout(ctx, n.Config.Timeout)
-	defer cancel()
-	err := fetch(ctx, n, f, use)
-	if err != nil && mayKeep(due, f) && !errors.Is(ctx.Err(), context.Canceled) {
-		n.Log.Warnf("keeping %s as it is: %v", f.Path, err)
-		return nil
-	}
-	return err
+	n.Log.Warnf("keeping %s as it is: %v", pathsOf(files), err)
+	return nil
 }
 
 // leftToHook keeps a retry or a reboot, which skip configure, from undoing its edits.
 func leftToHook(n node.Node, due node.Due, f config.File) bool {
-	return !due.Configure && slices.Contains(n.Records.State().EditedFiles, f.Path) && versionOf(f.Path) != fileVersion{}
+	return !due.Configure && editedByConfigure(n, f)
 }
 
-// A fileVersion changes with any change to a file. It is zero for one that is missing.
-type fileVersion struct {
-	inode   uint64
-	changed unix.Timespec
-}
-
-func versionOf(path string) fileVersion {
-	var stat unix.Stat_t
-	_ = unix.Lstat(path, &stat)
-	return fileVersion{stat.Ino, stat.Ctim}
-}
-
-// Baseline is the files as they are before configure.
-type Baseline struct {
-	versions     map[string]fileVersion
-	withoutOwner []config.File
-}
-
-// TakeBaseline looks at each of the node's files.
-func TakeBaseline(n node.Node) Baseline {
-	b := Baseline{versions: map[string]fileVersion{}}
-	for _, f := range n.Config.Files {
-		b.versions[f.Path] = versionOf(f.Path)
-		if _, _, err := f.Owner.Lookup(); err != nil {
-			b.withoutOwner = append(b.withoutOwner, f)
-		}
+func pathsOf(files []config.File) string {
+	var paths []string
+	for _, f := range files {
+		paths = append(paths, f.Path)
 	}
-	return b
-}
-
-// Edited lists the files that have changed since.
-func (b Baseline) Edited() (paths []string) {
-	for path, version := range b.versions {
-		if versionOf(path) != version {
-			paths = append(paths, path)
-		}
-	}
-	slices.Sort(paths)
-	return paths
-}
-
-// ApplyOwners gives files the owners that have been created since.
-func (b Baseline) ApplyOwners(n node.Node) error {
-	for _, f := range b.withoutOwner {
-		if _, _, err := f.Owner.Lookup(); err != nil {
-			n.Log.Warnf("%v, so %s stays root's", err, f.Path)
-		} else if err := applyOwner(f); err != nil {
-			return fmt.Errorf("give %s to %s: %w", f.Path, f.Owner, err)
-		}
-	}
-	return nil
+	return strings.Join(paths, ", ")
 }
 
 func plan(ctx context.Context, n node.Node, due node.Due) (steps []volumes.Step, err error) {
+	w := launchWriter(n, due)
 	for _, f := range n.Config.Files {
 		if leftToHook(n, due, f) {
 			continue
 		}
-		changes, err := wouldChange(ctx, n, due, f)
-		if err != nil {
+		changes, err := w.wouldChange(ctx, f)
+		if err := unlessKept(ctx, n, due, []config.File{f}, err); err != nil {
 			return steps, fmt.Errorf("write %s: %w", f.Path, err)
 		}
-		if changes {
-			steps = append(steps, volumes.Step{Action: "write", Detail: f.Path})
+		if changes && f.OnChange != "" && mayBeServing(n) {
+			steps = append(steps, volumes.Step{Action: "write", Detail: f.Path + ", and then `watch` runs its on_change"})
+		} else if changes {
+			steps = append(steps, volumes.Step{Action: "write", Detail: f.Path + refreshNote(f)})
 		}
 	}
 	return steps, nil
 }
 
-func wouldChange(ctx context.Context, n node.Node, due node.Due, f config.File) (changes bool, err error) {
+func refreshNote(f config.File) string {
+	if f.Refresh == 0 {
+		return ""
+	}
+	return fmt.Sprintf(", and `watch` refreshes it every %s", f.Refresh)
+}
+
+func (w writer) wouldChange(ctx context.Context, f config.File) (changes bool, err error) {
 	p, err := openPlace(f.Path, false)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
-		return true, canFetch(ctx, n, f)
+		return true, w.read(ctx, f, discard)
 	} else if err != nil {
-		return false, err
+		return false, onDisk(err)
 	}
 	defer p.close()
-	err = refresh(ctx, n, due, f, func(content io.Reader) error {
-		return p.compare(attributesOf(f), content, func(io.Reader) error {
+	err = w.read(ctx, f, func(content io.Reader) error {
+		return p.compare(w.attributesFor(p, f), content, func(io.Reader) error {
 			changes = true
 			return nil
 		})
@@ -173,13 +142,12 @@ func wouldChange(ctx context.Context, n node.Node, due node.Due, f config.File) 
 	return changes, err
 }
 
-func canFetch(ctx context.Context, n node.Node, f config.File) error {
-	return fetch(ctx, n, f, func(io.Reader) error { return nil })
-}
+func discard(io.Reader) error { return nil }
 
 func ready(ctx context.Context, n node.Node) (string, error) {
+	sources := newFetcher(n)
 	for _, f := range n.Config.Files {
-		if err := canFetch(ctx, n, f); err != nil {
+		if err := sources.read(ctx, f, discard); err != nil {
 			return "the source of " + f.Path + " cannot be fetched", err
 		}
 	}
@@ -187,11 +155,19 @@ func ready(ctx context.Context, n node.Node) (string, error) {
 }
 
 func check(ctx context.Context, n node.Node) (checks []node.Check) {
+	sources, recorded := newFetcher(n), entries(n)
 	for _, f := range n.Config.Files {
 		if f.Source != "" {
 			ctx, cancel := node.CheckContext(ctx)
-			checks = append(checks, node.Checked("file "+f.Path, canFetch(ctx, n, f), "%s can be read", f.Source))
+			err := sources.read(ctx, f, discard)
 			cancel()
+			if err == nil && f.Refresh > 0 && editedByConfigure(n, f) {
+				err = errEdited
+			}
+			checks = append(checks, node.Checked("file "+f.Path, err, "%s can be read%s", f.Source, refreshNote(f)))
+		}
+		if failure := recorded[f.Path].OnChangeError; failure != "" {
+			checks = append(checks, node.Checked("on_change of "+f.Path, errors.New(failure), ""))
 		}
 	}
 	return checks

@@ -3,6 +3,8 @@ package files
 import (
 	"bytes"
 	"context"
+	"encoding/json"
+	"errors"
 	"io"
 	"regexp"
 	"slices"
@@ -11,9 +13,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
+	"github.com/aws/smithy-go"
 
 	"nodeagent/agent/config"
-	"nodeagent/agent/internal/iam"
 	"nodeagent/agent/internal/node"
 	"nodeagent/internal/problem"
 	"nodeagent/volumes/awserr"
@@ -23,18 +25,70 @@ import (
 const (
 	parameterScheme = "ssm://"
 	secretScheme    = "secretsmanager://"
+	// maxValue is the most of a file that is held in memory. Only S3 has larger ones.
+	maxValue = 1 << 20
 )
 
-// fetch hands a file's content to use, again from the start if a transfer breaks.
-func fetch(ctx context.Context, n node.Node, f config.File, use func(io.Reader) error) error {
+// kmsDenial tells a key's denial from the read action's. Both services give them the same code.
+var kmsDenial = regexp.MustCompile(`kms:Decrypt|Access to KMS|AWSKMS|Service: Kms|ciphertext refers to`)
+
+// A fetcher asks for each source once, so that the files that share it get the same version.
+type fetcher struct {
+	node.Node
+	values map[string][]byte
+}
+
+func newFetcher(n node.Node) fetcher { return fetcher{n, map[string][]byte{}} }
+
+// read hands a file's content to use, again from the start if a transfer breaks.
+func (s fetcher) read(ctx context.Context, f config.File, use func(io.Reader) error) error {
 	if f.Source == "" {
 		return use(strings.NewReader(f.Content))
 	}
+	if value, known := s.values[f.Source]; known {
+		return pick(f, value, use)
+	}
+	return fetch(ctx, s.Node, f, func(body io.Reader) error {
+		value, err := io.ReadAll(io.LimitReader(body, maxValue+1))
+		switch {
+		case err != nil:
+			return err
+		case len(value) <= maxValue:
+			s.values[f.Source] = value
+			return pick(f, value, use)
+		case f.JSONKey != "":
+			return problem.New("%s is over 1 MiB, which is the most that json_key reads", f.Source).WithRemedy("give the value an object of its own")
+		}
+		return use(io.MultiReader(bytes.NewReader(value), body))
+	})
+}
+
+// pick applies json_key. It drops the JSON parser's errors, which quote the text.
+func pick(f config.File, value []byte, use func(io.Reader) error) error {
+	if f.JSONKey == "" {
+		return use(bytes.NewReader(value))
+	}
+	var object map[string]json.RawMessage
+	if json.Unmarshal(bytes.TrimPrefix(value, []byte("\uFEFF")), &object) != nil {
+		return problem.New("%s is not a JSON object, so it has no key %q", f.Source, f.JSONKey).WithRemedy("correct its value, or remove json_key")
+	}
+	raw, text := object[f.JSONKey], ""
+	if raw == nil || string(raw) == "null" {
+		return problem.New("the JSON in %s has no value for the top-level key %q", f.Source, f.JSONKey).WithRemedy("add one, or correct json_key")
+	}
+	if json.Unmarshal(raw, &text) != nil {
+		text = string(raw) // it is not a string, and stays as it is written
+	}
+	return use(strings.NewReader(text))
+}
+
+func fetch(ctx context.Context, n node.Node, f config.File, use func(io.Reader) error) error {
 	if bucket, key, ok := config.S3Location(f.Source); ok {
 		return n.AWS.Download(ctx, n.Wait, bucket, key, use)
 	}
 	return n.Wait.Until(ctx, poll.API, func() error {
 		value, err := getSecret(ctx, n, f.Source)
+		answer, _ := errors.AsType[smithy.APIError](err)
 		switch code := awserr.Code(err); {
 		case err == nil:
 			return use(bytes.NewReader(value))
@@ -42,8 +96,9 @@ func fetch(ctx context.Context, n node.Node, f config.File, use func(io.Reader) 
 			return poll.Pending("%s (%v)", f.Source, err)
 		case slices.Contains([]string{"ParameterNotFound", "ParameterVersionNotFound", "ResourceNotFoundException"}, code):
 			return problem.New("%s does not exist: %w", f.Source, err).WithRemedy("create it in %s, or correct the name", n.Region)
-		case code == "DecryptionFailure" || code == "InvalidKeyId":
-			return problem.New("%s: %w", f.Source, err).WithRemedy("allow the role kms:Decrypt on its key")
+		case code == "DecryptionFailure" || code == "InvalidKeyId" || awserr.Denied(err) && kmsDenial.MatchString(answer.ErrorMessage()):
+			return problem.New("%s cannot be decrypted (%s: %s)", f.Source, code, answer.ErrorMessage()).
+				WithRemedy("allow the role kms:Decrypt on its KMS key, in IAM and in the key's policy")
 		}
 		return problem.New("%s: %w", f.Source, err)
 	})
@@ -78,37 +133,4 @@ func settingsFor(n node.Node, name string) aws.Config {
 		settings.Region = parts[3]
 	}
 	return settings
-}
-
-// versionSuffix picks a parameter's version or label, and is no part of its ARN.
-var versionSuffix = regexp.MustCompile(`:[\w.-]+$`)
-
-func policy(s iam.Scope) (statements []iam.Statement) {
-	for _, f := range s.Config.Files {
-		statements = append(statements, ReadStatement(s, f.Source))
-	}
-	return statements
-}
-
-// ReadStatement allows fetching a source. For anything else it allows nothing.
-func ReadStatement(s iam.Scope, source string) iam.Statement {
-	if bucket, key, ok := config.S3Location(source); ok {
-		return iam.Statement{Sid: "ReadObjects", Action: []string{"s3:GetObject"}, Resource: []string{s.ARN("s3:::" + s.Pattern(bucket+"/"+key))}}
-	}
-	if name, ok := strings.CutPrefix(source, parameterScheme); ok {
-		resource := versionSuffix.ReplaceAllString(s.Pattern(name), "")
-		if !strings.HasPrefix(name, "arn:") {
-			resource = s.ARN("ssm:*:*:parameter/" + strings.TrimPrefix(resource, "/"))
-		}
-		return iam.Statement{Sid: "ReadParameters", Action: []string{"ssm:GetParameter"}, Resource: []string{resource}}
-	}
-	if name, ok := strings.CutPrefix(source, secretScheme); ok {
-		// A secret's ARN ends in six random characters.
-		resource := s.ARN("secretsmanager:*:*:secret:" + s.Pattern(name) + "-??????")
-		if strings.HasPrefix(name, "arn:") {
-			resource = s.Pattern(name)
-		}
-		return iam.Statement{Sid: "ReadSecrets", Action: []string{"secretsmanager:GetSecretValue"}, Resource: []string{resource}}
-	}
-	return iam.Statement{}
 }
