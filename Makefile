@@ -56,9 +56,9 @@ demo-cluster: build ## Roll, break and kill a real three-node etcd cluster under
 	@$(NEED) $(SIM_TOOLS) curl etcd etcdctl
 	$(SUDO) bin/ec2sim --nodes 3 --workstation packaging/examples/etcd/demo.sh packaging/examples/etcd/config.yaml
 
-test: build $(if $(TESTFLAGS),,test-race) ## Run the unit tests, and the real binary in the simulator; without TESTFLAGS, test-race too
+test: build $(RELEASE_DIRS) $(if $(TESTFLAGS),,test-race) ## Run the unit tests, and the real binary in the simulator; without TESTFLAGS, test-race too
 	@$(NEED) $(TEST_TOOLS)
-	$(call GO_TEST) -parallel 6 ./...
+	$(call GO_TEST,"RELEASE_DIRS=$(RELEASE_DIRS)") -parallel 6 ./...
 
 # watch_termination limits memory, of which the detector uses far more. The other watch_ scripts drain too.
 test-race: bin/race/nodeagent ## Run the concurrent packages and commands under the race detector
