@@ -124,13 +124,15 @@ func policy(s iam.Scope) []iam.Statement {
 		return nil
 	}
 	const key = "route53:ChangeResourceRecordSets"
-	return []iam.Statement{{
-		Sid: "Name", Action: []string{key}, Resource: []string{s.ARN("route53:::hostedzone/" + d.ZoneID)},
-		Condition: &iam.Condition{
-			AllLike:  map[string][]string{key + "NormalizedRecordNames": {strings.ToLower(strings.TrimSuffix(s.Pattern(d.Name), "."))}},
-			AllEqual: map[string][]string{key + "RecordTypes": {"A", "AAAA"}, key + "Actions": {"UPSERT"}},
-		},
-	}}
+	name := strings.TrimSuffix(d.Name, ".")
+	condition := &iam.Condition{
+		AllLike:  map[string][]string{key + "NormalizedRecordNames": {strings.ToLower(s.Pattern(name))}},
+		AllEqual: map[string][]string{key + "RecordTypes": {"A", "AAAA"}, key + "Actions": {"UPSERT"}},
+	}
+	if tooLong := s.TooLong(name); tooLong != nil {
+		condition.AllNotLike = map[string][]string{key + "NormalizedRecordNames": tooLong}
+	}
+	return []iam.Statement{{Sid: "Name", Action: []string{key}, Resource: []string{s.ARN("route53:::hostedzone/" + d.ZoneID)}, Condition: condition}}
 }
 
 func variables(n node.Node) ([]string, error) {

@@ -3,13 +3,10 @@ package storage
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
 	"nodeagent/agent/config"
-	"nodeagent/agent/internal/iam"
-	"nodeagent/agent/internal/identity"
 	"nodeagent/agent/internal/node"
 	"nodeagent/internal/problem"
 	"nodeagent/volumes"
@@ -102,42 +99,4 @@ func tools(cfg *config.Config) map[string]string {
 		maps.Copy(packages, volumes.StoreTools(cfg.InstanceStore.Spec))
 	}
 	return packages
-}
-
-func policy(s iam.Scope) []iam.Statement {
-	if len(s.Config.Volumes) == 0 {
-		return nil
-	}
-	detach := "OptionalDetach"
-	if s.Config.Lifecycle.TerminateHook != "" {
-		detach = "Detach"
-	}
-	statements := append([]iam.Statement{iam.Describe("ec2:DescribeVolumes")}, allowOnVolumes(s, "Attach", "ec2:AttachVolume", false)...)
-	return append(statements, allowOnVolumes(s, detach, "ec2:DetachVolume", true)...)
-}
-
-// allowOnVolumes covers both resources that EC2 checks: the volume and the instance.
-func allowOnVolumes(s iam.Scope, sid, action string, byDeviceToo bool) (statements []iam.Statement) {
-	allow := func(name, resource string, tags map[string]string) {
-		statements = append(statements, iam.Statement{Sid: sid + name, Action: []string{action}, Resource: []string{s.ARN("ec2:*:*:" + resource)}, Condition: s.WithTags(tags)})
-	}
-	for i, v := range s.Config.Volumes {
-		switch {
-		case v.ID != "":
-			allow("Volumes", "volume/"+v.ID, nil)
-		case len(v.Tags) > 0:
-			allow(fmt.Sprint("TaggedVolume", i), "volume/*", v.Tags)
-		case byDeviceToo:
-			allow("Volumes", "volume/*", nil)
-		}
-	}
-	if len(statements) == 0 {
-		return nil
-	}
-	var tags map[string]string
-	if group := s.Config.Lifecycle.Group; group != "" {
-		tags = map[string]string{identity.GroupTag: group}
-	}
-	allow("Instance", "instance/*", tags)
-	return statements
 }

@@ -56,6 +56,7 @@ func (k conditionKeys) satisfy(condition map[string]map[string]Strings) (holds, 
 func compare(operator string, patterns, values []string) (passes, known bool) {
 	operator, forAll := strings.CutPrefix(operator, "ForAllValues:")
 	operator, forAny := strings.CutPrefix(operator, "ForAnyValue:")
+	operator, ifExists := strings.CutSuffix(operator, "IfExists")
 	switch operator {
 	case "Null":
 		return slices.Contains(patterns, strconv.FormatBool(len(values) == 0)), true
@@ -63,12 +64,14 @@ func compare(operator string, patterns, values []string) (passes, known bool) {
 		for i, pattern := range patterns {
 			patterns[i] = escapeWildcards(pattern)
 		}
+	case "StringNotLike":
+		return !slices.ContainsFunc(values, func(value string) bool { return matches(iamEscape, patterns, value) }), !forAny
 	case "StringLike", "ArnLike", "ArnEquals":
 	default:
 		return false, false
 	}
 	misfits := slices.DeleteFunc(slices.Clone(values), func(value string) bool { return matches(iamEscape, patterns, value) })
-	if forAll {
+	if forAll || ifExists && len(values) == 0 {
 		return len(misfits) == 0, true
 	}
 	return len(misfits) < len(values) && (forAny || len(values) == 1), true

@@ -8,7 +8,11 @@ import (
 )
 
 // Policy is the part of IAM that nodeagent's policies use. A policy document unmarshals into it.
-type Policy struct{ Statement []Statement }
+type Policy struct {
+	Statement []Statement
+	// OnCheck, if set, is told of each thing that the policy is asked to allow. It must not call the Cloud.
+	OnCheck func(action, resource string, keys map[string][]string) `json:"-"`
+}
 
 // Statement allows its actions on its resources, or with the Effect "Deny" denies them.
 type Statement struct {
@@ -32,7 +36,7 @@ func (s *Strings) UnmarshalJSON(text []byte) error {
 
 // Allow returns a policy that allows actions, such as "ec2:AttachVolume", on everything.
 func Allow(actions ...string) *Policy {
-	return &Policy{[]Statement{{Action: actions, Resource: []string{"*"}}}}
+	return &Policy{Statement: []Statement{{Action: actions, Resource: []string{"*"}}}}
 }
 
 // A resource is one thing that IAM checks a call against.
@@ -108,6 +112,9 @@ func (r request) conditionKeys(target resource) conditionKeys {
 // refusal says, in IAM's words, why the policy does not allow a call. It is "" if it does.
 // A condition that is not simulated makes an Allow fail and a Deny apply.
 func (p *Policy) refusal(action, target string, keys conditionKeys) string {
+	if p.OnCheck != nil {
+		p.OnCheck(action, target, maps.Clone(keys))
+	}
 	reason := "because no identity-based policy allows the " + action + " action"
 	for _, s := range p.Statement {
 		if !matches(iamEscape, s.Action, action) || !matches(iamEscape, keys.expand(s.Resource), target) {

@@ -29,6 +29,11 @@ func TestConditions(t *testing.T) {
 		{`{"Null": {"aws:ResourceTag/team": "true"}}`, other, true},
 		{`{"Null": {"aws:ResourceTag/team": "true"}}`, caller, false},
 		{`{"StringEquals": {"ec2:CreateAction": "CreateVolume"}}`, caller, false},
+		{`{"StringNotLike": {"aws:ResourceTag/team": ["w*", "d*"]}}`, caller, false},
+		{`{"StringNotLike": {"aws:ResourceTag/team": "d*"}}`, other, true},
+		{`{"ForAllValues:StringNotLike": {"aws:TagKeys": "b"}}`, caller, false},
+		{`{"StringLikeIfExists": {"aws:ResourceTag/team": "web"}}`, caller, false},
+		{`{"StringLikeIfExists": {"aws:ResourceTag/team": "web"}}`, other, true},
 		{`{"NumericLessThan": {"aws:RequestTag/a": "2"}}`, caller, false},
 		{`{"ForAllValues:StringLike": {"aws:Unheard": "*"}}`, caller, false},
 	} {
