@@ -7,12 +7,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"nodeagent/agent"
 	"nodeagent/agent/config"
+	"nodeagent/internal/problem"
 )
 
 // configCommands read a config, and need neither root nor a network.
@@ -27,19 +29,28 @@ func configCommands(in *invocation) []*cobra.Command {
 
 func policyCommand(in *invocation) *cobra.Command {
 	var region string
+	var nodeIDs []string
 	cmd := &cobra.Command{
 		Use: "iam-policy [FILE]", GroupID: onWorkstation, Args: oneConfig, SuggestFor: []string{"policy", "iam"},
 		Short:   "Print the least IAM policy that a config needs",
-		Example: "  nodeagent iam-policy ./config.yaml > policy.json",
+		Example: "  nodeagent iam-policy ./config.yaml --nodes 00,01,02 > policy.json",
 		RunE: in.action(func(ctx context.Context, args []string) error {
 			cfg, err := in.loadConfig(in.namedConfig(args))
 			if err != nil {
 				return err
 			}
-			return printJSON(agent.LeastPolicyIn(ctx, cfg, region))
+			if slices.Contains(nodeIDs, "") {
+				return problem.Invalid("--nodes holds an empty id").WithRemedy("write it as in --nodes 00,01,02")
+			}
+			policy, warnings := agent.LeastPolicyFor(ctx, cfg, region, nodeIDs)
+			for _, warning := range warnings {
+				in.log.Warn(warning)
+			}
+			return printJSON(policy)
 		}),
 	}
 	cmd.Flags().StringVar(&region, "region", "", "write ARNs for the partition of `REGION`, in place of AWS_REGION's or the profile's")
+	cmd.Flags().StringSliceVar(&nodeIDs, "nodes", nil, "the `IDS` of all nodes that share the role, such as 00,01,02, so that {node_id} needs no wildcard")
 	return cmd
 }
 
