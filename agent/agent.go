@@ -12,6 +12,7 @@ import (
 	"nodeagent/agent/internal/dns"
 	"nodeagent/agent/internal/exitcode"
 	"nodeagent/agent/internal/files"
+	"nodeagent/agent/internal/handover"
 	"nodeagent/agent/internal/health"
 	"nodeagent/agent/internal/host"
 	"nodeagent/agent/internal/imds"
@@ -34,6 +35,7 @@ func features() []node.Feature {
 		script.NewFeature(),
 		launch.Feature,
 		health.Feature,
+		handover.Feature,
 		backup.Feature,
 	}
 }

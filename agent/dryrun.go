@@ -45,7 +45,7 @@ func (a *Agent) PlanRun(ctx context.Context, rerunHooks bool) (*Plan, error) {
 		}
 		due := n.Due(request)
 		for _, f := range n.Features {
-			if f.Plan == nil {
+			if due.TakeBack && f.TakeBack != nil || f.Plan == nil {
 				continue
 			}
 			steps, err := f.Plan(ctx, n, due)
@@ -101,6 +101,9 @@ func (p *Plan) addAttach(ctx context.Context, n node.Node, request node.Request)
 	finishIMDS, err := imds.Verify(ctx, n)
 	defer finishIMDS()
 	if err != nil {
+		return request, err
+	}
+	if err := n.CheckNotInReserve(); err != nil {
 		return request, err
 	}
 	target, err := n.ReadTarget(ctx)

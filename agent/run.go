@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"nodeagent/agent/internal/handover"
 	"nodeagent/agent/internal/health"
 	"nodeagent/agent/internal/host"
 	"nodeagent/agent/internal/imds"
@@ -32,9 +33,9 @@ func (a *Agent) Run(ctx context.Context, rerunHooks bool) error {
 			return err
 		}
 		// Identity and volumes share the timeout. What comes between them has its own.
-		volumesTimeout := timeLeft(identifying)
+		volumesTimeout, grace := timeLeft(identifying), time.Duration(0)
 		if host.StartedBySystemd() {
-			volumesTimeout += unitGrace
+			grace = unitGrace
 		}
 		b := node.Boot{Node: n, Request: node.Request{RerunHooks: rerunHooks}, Journal: s.journal}
 		finishIMDS, err := imds.Verify(ctx, n)
@@ -48,8 +49,8 @@ func (a *Agent) Run(ctx context.Context, rerunHooks bool) error {
 			func() error { return hook.WaitInWarmPool(ctx, b) },
 			func() error { return forEach(ctx, n.Features, b, func(f node.Feature) step { return f.Preflight }) },
 			func() error {
-				defer health.AnnounceReady(ctx, n)()
-				return attachAll(ctx, b, volumesTimeout)
+				defer health.PublishReady(ctx, n)()
+				return attachAll(ctx, b, volumesTimeout, grace)
 			},
 			func() error { return enterService(ctx, b, hook) },
 		)
@@ -72,7 +73,7 @@ func (a *Agent) Attach(ctx context.Context, only []string) error {
 		}
 		err = inOrder(
 			func() error { return new(launch.Hook).WaitInWarmPool(ctx, b) },
-			func() error { return attachAll(ctx, b, volumesTimeout) },
+			func() error { return attachAll(ctx, b, volumesTimeout, 0) },
 			n.WriteEnvFile,
 		)
 		if err == nil && !needsRun(n) && (len(only) == 0 || storage.CheckWorking(n) == nil) {
@@ -99,15 +100,15 @@ type step = func(context.Context, node.Boot) error
 // checkCommands stops a launch, but not a reboot, whose volumes are needed whatever has become of a check.
 func checkCommands(ctx context.Context, n node.Node) error {
 	err := node.CheckCommands(ctx, n.Config, n.Features)
-	if err != nil && n.Records.Facts().Launched {
+	if err != nil && n.Records.Read().Launched() {
 		n.Log.Warn(err)
 		return nil
 	}
 	return err
 }
 
-func attachAll(ctx context.Context, b node.Boot, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+func attachAll(ctx context.Context, b node.Boot, timeout, grace time.Duration) error {
+	ctx, cancel := health.WithTimeoutUnlessReady(ctx, b.Node, timeout+grace, b.Config.Timeout+grace)
 	defer cancel()
 	return forEach(ctx, b.Features, b, func(f node.Feature) step { return f.Attach })
 }
@@ -122,6 +123,9 @@ func enterService(ctx context.Context, b node.Boot, hook *launch.Hook) error {
 	}
 	defer unlock()
 	// Only now, since the agent that held the lock may have done the work.
+	if err := b.CheckNotInReserve(); err != nil {
+		return err
+	}
 	l, departures := node.Launch{Boot: b, Due: b.Due(b.Request)}, b.Records.Live().Departures
 	if !l.Due.Verdict {
 		hook.StopHeartbeat()
@@ -135,15 +139,24 @@ func enterService(ctx context.Context, b node.Boot, hook *launch.Hook) error {
 	} else if err := b.WriteEnvFile(); err != nil { // otherwise it is written just before the hooks
 		return err
 	}
-	if err := forEach(ctx, b.Features, l, func(f node.Feature) func(context.Context, node.Launch) error { return f.Launch }); err != nil {
+	part := func(f node.Feature) func(context.Context, node.Launch) error {
+		if l.Due.TakeBack && f.TakeBack != nil {
+			return f.TakeBack
+		}
+		return f.Launch
+	}
+	if err := forEach(ctx, b.Features, l, part); err != nil {
 		return err
 	}
 	if err := hook.Continue(ctx, l, departures, storage.CheckWorking); err != nil {
 		return err
 	}
-	b.Records.SaveLaunched()
-	if b.Records.Live().Leaving == "" {
+	if !b.Records.Phase().Away() {
 		b.Records.Save(func(st *state.State) { st.Pool = "" })
+	}
+	b.Records.SaveLaunched()
+	if b.Records.Read().Handover.Step == state.TakingBack {
+		handover.End(b.Node)
 	}
 	return nil
 }

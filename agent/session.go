@@ -5,11 +5,14 @@ import (
 	"time"
 
 	"nodeagent/agent/internal/cloud"
+	"nodeagent/agent/internal/handover"
 	"nodeagent/agent/internal/health"
 	"nodeagent/agent/internal/host"
 	"nodeagent/agent/internal/journal"
+	"nodeagent/agent/internal/launch"
 	"nodeagent/agent/internal/lifecycle"
 	"nodeagent/agent/internal/node"
+	"nodeagent/agent/internal/nodestate"
 	"nodeagent/agent/internal/state"
 	"nodeagent/agent/internal/storage"
 	"nodeagent/volumes/poll"
@@ -37,16 +40,28 @@ func (a *Agent) record(ctx context.Context, command string, work func(ctx, ident
 	identifying, cancel := context.WithTimeout(ctx, a.config.Timeout)
 	defer cancel()
 	instance, err := a.adopt(identifying, j.Waiter())
+	if err == nil && command != "detach" {
+		err = instance.CheckNotInReserve()
+	}
 	if err == nil {
 		if a.config.Health.Publish {
 			stopReporting = health.Publish(ctx, instance)
 		}
-		if command != "detach" && !instance.Records.Facts().Launched {
+		if command != "detach" && !instance.Records.Read().Launched() {
 			ctx = cloud.WithGrace(ctx)
 		}
 		err = work(ctx, identifying, session{instance, j})
 	}
-	j.Finish(err)
+	// Being stopped with the instance, or as a spare, is no failure of the launch.
+	switch interrupted := err != nil && ctx.Err() != nil; {
+	case interrupted && host.ShuttingDown(ctx):
+		state.Records{Store: state.System, Log: a.log}.StartLeaving(health.ShuttingDown)
+		j.Interrupt(err)
+	case interrupted && j.Phase() == launch.WarmPoolPhase:
+		j.Interrupt(err)
+	default:
+		j.Finish(err)
+	}
 	stopLaunching()
 	stopReporting()
 	if err != nil {
@@ -80,9 +95,10 @@ func (a *Agent) findAction(ctx context.Context, instance node.Instance, hook str
 func (a *Agent) identify(ctx context.Context, instance node.Instance, member node.Membership) (node.Node, error) {
 	n, err := node.Identify(ctx, instance, a.config, member, features())
 	if err == nil {
-		n.Remember()
-		storage.Remember(n)
-		health.Remember(n)
+		n.SaveIdentity()
+		storage.SaveDisks(n)
+		health.SaveSettings(n)
+		handover.IgnoreUnlessServing(n, n.Tags[nodestate.HandoverTag])
 	}
 	return n, err
 }

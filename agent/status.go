@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"nodeagent/agent/internal/exitcode"
+	"nodeagent/agent/internal/files"
 	"nodeagent/agent/internal/health"
 	"nodeagent/agent/internal/journal"
 	"nodeagent/agent/internal/node"
@@ -32,6 +33,10 @@ type Status struct {
 	// Health is the node's state: starting, ready, healthy, unhealthy, failed, leaving or unknown.
 	Health       string `json:"health"`
 	HealthReason string `json:"health_reason,omitempty"`
+	// Leader means that health.leader succeeds.
+	Leader bool `json:"leader"`
+	// InReserveFor names the instance that this one has handed its volumes to, while it may take them back.
+	InReserveFor string `json:"in_reserve_for,omitempty"`
 	Command      string `json:"command"`
 	// State is the command's: never-run, running, succeeded, failed or killed.
 	State        string         `json:"state"`
@@ -50,12 +55,17 @@ type Status struct {
 	// LastBackup is when the newest complete set was made, and BackupError why the latest attempt failed.
 	LastBackup  time.Time `json:"last_backup,omitzero"`
 	BackupError string    `json:"backup_error,omitempty"`
+	// Files lists those of the config's files that are stale, or whose on_change is owed.
+	Files []FileStatus `json:"files,omitempty"`
 
 	snapshot health.Snapshot
 }
 
 // Metrics returns the status in Prometheus's text format.
 func (s *Status) Metrics() []byte { return s.snapshot.Metrics() }
+
+// FileStatus is a file that needs a look. It does not make the node unhealthy.
+type FileStatus = files.Fault
 
 // Timing is how long one phase of a run took.
 type Timing struct {
@@ -89,13 +99,17 @@ type VolumeStatus struct {
 func ReadStatus() (*Status, error) {
 	now, err := health.Read(state.System)
 	if err != nil {
-		return nil, problem.New("%w", err).WithRemedy("`nodeagent run` writes a new state file")
+		return nil, err
 	}
 	s := &Status{
 		NodeID: now.Saved.NodeID, InstanceID: now.Saved.InstanceID, Health: string(now.State), HealthReason: now.Reason,
 		Command: latestCommand(now.Saved.Runs), State: "never-run", Continued: now.Saved.Continued,
 		Volumes: volumeStatuses(now.Volumes), Timings: []Timing{},
 		LastBackup: now.Live.Backup.Newest, BackupError: now.Live.Backup.Error, snapshot: now,
+	}
+	s.Leader, s.Files = now.Leads(), files.Faults(state.System, s.InstanceID)
+	if now.Phase() == state.InReserve {
+		s.InReserveFor = now.Handover.Newcomer
 	}
 	if s.Command != "" {
 		s.describe(now.Saved.Runs[s.Command])
@@ -182,6 +196,8 @@ func hookLogTail() []string {
 
 func (s *Status) advice() string {
 	switch {
+	case s.InReserveFor != "":
+		return "wait for `nodeagent roll`, or run it again; to take the volumes back by hand, end " + s.InReserveFor + " and remove the tag " + nodestate.HandoverTag
 	case s.State == "never-run":
 		return "run `nodeagent run`, or look at `journalctl -u nodeagent` if it should have run"
 	case s.State == "running":

@@ -37,7 +37,5 @@ func (a *Agent) watchOptions(ctx context.Context) (daemon.Options, error) {
 	}
 	n, err := node.Identify(ctx, instance, a.config, member, features())
 	launcher := &Agent{a.config, a.log, &instance}
-	return daemon.Options{Node: n, Terminate: terminate, Launch: func(ctx context.Context) {
-		_ = launcher.Run(ctx, false) // it logs and records its own outcome
-	}}, err
+	return daemon.Options{Node: n, Terminate: terminate, Launch: func(ctx context.Context) error { return launcher.Run(ctx, false) }}, err
 }

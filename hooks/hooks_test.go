@@ -113,3 +113,17 @@ func descriptors(t *testing.T) int {
 	}
 	return len(open)
 }
+
+func TestMayDefine(t *testing.T) {
+	for text, want := range map[string]bool{
+		"f() { :; }": true, "function f { :; }": true, "function f() ( : )": true, "f ( )\n{ :; }": true, "if true; then f() { :; }; fi": true,
+		"source /x": true, "  . \"$dir/x\"": true, "[[ -e x ]] && . x": true, "if ! source x; then :; fi": true, "A=1 . x": true, `eval "$(x)"`: true,
+		"for x in *; do . $x; done": true, "case $1 in a) source x ;; esac": true,
+		"": false, "ff() { :; }": false, "g_f() { :; }": false, "function ff { :; }": false, "# f() { :; }": false, "g() { f; }": false,
+		"# source x": false, "find . -name x": false, "echo the source of it": false, "./x y": false,
+	} {
+		if got := (&Script{text: []byte(text)}).MayDefine("f"); got != want {
+			t.Errorf("%q gives %t", text, got)
+		}
+	}
+}

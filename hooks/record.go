@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
@@ -22,15 +23,21 @@ type record struct{ dir, name string }
 
 func (r record) path() string { return filepath.Join(r.dir, r.name+".json") }
 
-// locked makes a read and a write one step. The lock is never held while waiting.
+// lockPatience is far more than a read and a write in memory take.
+const lockPatience = 500 * time.Millisecond
+
+// locked makes a read and a write one step. The lock is never held while waiting, so a holder that keeps
+// it is stopped. The step then goes ahead without it, since a drain must not wait for that.
 func (r record) locked(do func() error) error {
 	dir, err := os.Open(r.dir)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX); err != nil {
-		return err
+	for started := time.Now(); time.Since(started) < lockPatience; time.Sleep(time.Millisecond) {
+		if unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+			break
+		}
 	}
 	return do()
 }

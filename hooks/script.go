@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"regexp"
 	"strings"
 
 	"nodeagent/internal/problem"
@@ -64,6 +65,23 @@ func Read(ctx context.Context, location string, source io.Reader, pin string) (*
 	}
 	return &Script{location, text}, nil
 }
+
+var (
+	commentLine = regexp.MustCompile(`(?m)^\s*#.*`)
+	// takesInCode matches source, . and eval where a command can start.
+	takesInCode = regexp.MustCompile(`(?m)(^|[;&|(){!]|\b(if|then|elif|else|while|until|do|builtin|command|time)\s|\w=\S*\s)\s*(source|\.|eval)\s`)
+)
+
+// MayDefine is false only if sourcing the script cannot define a function. It runs none of it, so it is
+// true of any script that sources another.
+func (s *Script) MayDefine(function string) bool {
+	code, name := commentLine.ReplaceAll(s.text, nil), regexp.QuoteMeta(function)
+	definition := regexp.MustCompile(`(?m)(^|[\s;&|(){])(function\s+` + name + `[\s({]|` + name + `\s*\(\s*\))`)
+	return definition.Match(code) || takesInCode.Match(code)
+}
+
+// SaveAs syncs a copy that only root can read.
+func (s *Script) SaveAs(path string) error { return writeCopy(path, s) }
 
 func syntaxError(ctx context.Context, text []byte) (string, error) {
 	// -n does not run the script's own `shopt -s extglob`.

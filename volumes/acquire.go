@@ -159,6 +159,9 @@ func (a *acquisition) round(ctx context.Context) error {
 			return err
 		}
 		a.locate(a.all)
+		if a.SawHolders != nil {
+			a.SawHolders(a.holders(a.all))
+		}
 	}
 	if a.detachSeen.IsZero() && slices.ContainsFunc(a.all, (*claim).detaching) {
 		a.detachSeen = time.Now()
@@ -236,4 +239,31 @@ func (a *acquisition) awaited() string {
 		reasons = append(reasons, fmt.Sprintf("EC2 (%v)", a.trouble))
 	}
 	return cmp.Or(strings.Join(reasons, "; "), "EC2 to accept the attach")
+}
+
+// Holders asks EC2 once which other instances have any of the volumes. A volume that is not found is an error.
+func (m *Manager) Holders(ctx context.Context, specs []Spec) ([]string, error) {
+	all := newClaims(specs)
+	if err := m.resolve(ctx, all); err != nil {
+		return nil, err
+	}
+	if i := slices.IndexFunc(all, func(c *claim) bool { return c.record == nil }); i >= 0 {
+		return nil, fmt.Errorf("EC2 does not list %s", all[i])
+	}
+	return m.holders(all), nil
+}
+
+func (m *Manager) holders(all claims) (instances []string) {
+	for _, c := range all {
+		if c.record == nil {
+			continue
+		}
+		for _, a := range c.record.Attachments {
+			if a.Instance != m.InstanceID {
+				instances = append(instances, a.Instance)
+			}
+		}
+	}
+	slices.Sort(instances)
+	return slices.Compact(instances)
 }

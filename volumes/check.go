@@ -94,6 +94,11 @@ func Inspect(places []Place, agentFiles []string) ([]Usage, error) {
 	return usages, nil
 }
 
+// Present reports whether the disk is on this instance now. It does not touch the disk.
+func (r Ready) Present() bool {
+	return len(blockdev.List(Place{Ready: r}.kernelName(blockdev.BySerial()))) > 0
+}
+
 // kernelName finds the disk again, given the EBS disks by id. NVMe names change at a reboot.
 func (p Place) kernelName(here map[string]string) string {
 	switch last := filepath.Base(p.Disk); {

@@ -129,6 +129,8 @@ type Manager struct {
 	Keep []string
 	// ReadySince, if set and not zero, is when the node came to need only another instance to let go.
 	ReadySince func() time.Time
+	// SawHolders, if set, hears which other instances have a volume, whenever Attach has asked EC2.
+	SawHolders func(instances []string)
 }
 
 func (m *Manager) ebs() ebs.Client { return ebs.Client{EC2: m.EC2, Instance: m.InstanceID} }

@@ -26,6 +26,8 @@ type stage struct {
 	started map[string]*sim.Process
 	// other is an instance that only holds volumes.
 	other *sim.Instance
+	// events are the status tag's values and the verdicts, since the verb `record-events`.
+	events []string
 }
 
 // verbs are the scripts' commands. Whatever they run, runs on the instance.
@@ -145,17 +147,10 @@ func (s *stage) finish(code int, p *sim.Process) {
 	fmt.Fprint(s.ts.Stdout(), p.Stdout())
 }
 
-// pause stops an agent between two writes of its files. Within one, it would keep their lock from every other agent.
+// pause returns once the process has stopped.
 func (s *stage) pause(p *sim.Process) {
-	s.until("a moment between two writes", func() bool {
-		s.check(p.Signal(unix.SIGSTOP))
-		s.check(unix.Waitid(unix.P_PID, p.Pid, new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil))
-		_, err := s.Shell(`for name in state node live; do flock --nonblock /run/nodeagent/$name.lock true; done`)
-		if err != nil {
-			s.check(p.Signal(unix.SIGCONT))
-		}
-		return err == nil
-	})
+	s.check(p.Signal(unix.SIGSTOP))
+	s.check(unix.Waitid(unix.P_PID, p.Pid, new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil))
 }
 
 func (s *stage) want(what string, got, want any) {

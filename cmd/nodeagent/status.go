@@ -45,6 +45,9 @@ func (p *page) status(s *agent.Status) {
 	colour := cmp.Or(map[string]string{"healthy": green, "unhealthy": red, "failed": red}[s.Health], yellow)
 	p.line("Node %s on %s is %s", cmp.Or(quoted(s.NodeID), "unknown"), cmp.Or(s.InstanceID, "an unknown instance"),
 		strings.TrimSuffix(p.paint(colour, s.Health)+": "+s.HealthReason, ": "))
+	if s.InReserveFor != "" {
+		p.line("This instance is in reserve, after a handover to %s", s.InReserveFor)
+	}
 	switch s.State {
 	case "never-run":
 		p.line("%s", p.paint(yellow, "nodeagent has not run here"))
@@ -65,6 +68,9 @@ func (p *page) status(s *agent.Status) {
 	}
 	if s.BackupError != "" {
 		p.line("%s %s", p.paint(red, "The last backup failed:"), s.BackupError)
+	}
+	for _, file := range s.Files {
+		p.line("%s", p.paint(red, file.String()))
 	}
 	p.volumes(s.Volumes)
 	p.timeline(s.Timings)

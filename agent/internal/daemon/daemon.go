@@ -6,29 +6,38 @@ import (
 	"sync"
 	"time"
 
+	"nodeagent/agent/internal/handover"
 	"nodeagent/agent/internal/health"
+	"nodeagent/agent/internal/host"
 	"nodeagent/agent/internal/lifecycle"
 	"nodeagent/agent/internal/node"
 	"nodeagent/agent/internal/state"
 )
 
-// pace costs little of a Spot notice's two minutes.
-const pace = time.Second
+const (
+	// pace costs little of a Spot notice's two minutes.
+	pace = time.Second
+	// downPace is for a node that is not well, which a roll may be about to end while nothing else serves.
+	downPace = 150 * time.Millisecond
+)
 
 // Options are what a daemon works from.
 type Options struct {
 	Node node.Node
 	// Terminate has no Hook if the config names none.
 	Terminate lifecycle.Action
-	// Launch is `run`, for a running or hibernated pool, which hands an instance back with no boot.
-	Launch func(context.Context)
+	// Launch is `run`, for a running or hibernated pool, which hands an instance back with no boot, and for a take-back.
+	Launch func(context.Context) error
 }
 
 type daemon struct {
 	Options
 	stage stage
-	// duties and launch run while the node stays, and leaving while it does not.
-	duties, launch, leaving job
+	// duties, launch and handover run while the instance stays, and leaving while it does not.
+	duties, launch, handover, leaving job
+	// onDuty is false once the duties have been told to end.
+	onDuty   bool
+	requests handover.Requests
 	// outcome gets the event that ends leaving.
 	outcome chan event
 }
@@ -36,27 +45,53 @@ type daemon struct {
 // Watch returns when ctx ends, having drained nothing for that.
 func Watch(ctx context.Context, options Options) {
 	n := options.Node
-	health.Remember(n)
+	health.SaveSettings(n)
 	n.Records.SaveLive(func(l *state.Live) { l.Watchers = l.Watchers.WithSelf() })
 	defer health.Report(ctx, n.Instance, n.Config.Health.Every, reporters(n)...)()
 	defer n.Records.SaveLive(func(l *state.Live) { l.Watchers = l.Watchers.WithoutSelf() })
 
-	d := &daemon{Options: options, stage: firstStage(n)}
-	if d.stage != parked {
-		d.duties = start(ctx, d.runDuties)
-	}
+	d := &daemon{Options: options, stage: firstStage(n.Records.Read())}
 	n.Log.Info("watching for termination, a return to the warm pool and Spot notices")
 	for ctx.Err() == nil {
 		d.step(ctx, d.look(ctx))
+		stored, pause := n.Records.Read(), pace
+		if d.stage == standby || d.stage == serving {
+			d.stay(ctx, stored)
+		}
+		if d.stage == serving && (stored.Phase() == state.Launching || stored.Live.Check.Failures > 0 || d.handover.running()) {
+			pause = downPace
+		}
 		select {
-		case <-time.After(pace):
+		case <-time.After(pause):
 		case e := <-d.outcome:
 			d.step(ctx, notice{event: e})
 		case <-ctx.Done():
 		}
 	}
-	for _, j := range []job{d.leaving, d.launch, d.duties} {
+	if host.ShuttingDown(ctx) {
+		n.Records.StartLeaving(health.ShuttingDown)
+	}
+	for _, j := range []job{d.leaving, d.launch, d.handover, d.duties} {
 		j.stop(context.WithoutCancel(ctx))
+	}
+}
+
+// stay keeps either the duties or a handover going, and never both: a backup's `after` could start the service.
+func (d *daemon) stay(ctx context.Context, stored state.Stored) {
+	if d.handover.running() {
+		return
+	}
+	if newcomer := d.requests.Next(ctx, d.Node, stored); newcomer != "" || d.Node.Records.Read().Handover.Step != "" {
+		duties := d.duties
+		h := handover.Handover{Node: d.Node, Launch: d.Launch, StopDuties: func(ctx context.Context) bool {
+			duties.stop(ctx)
+			return !duties.running()
+		}}
+		d.onDuty, d.handover = false, start(ctx, func(staying context.Context) { h.Follow(ctx, staying, newcomer) })
+	} else if !d.onDuty {
+		if d.duties.interrupt(); !d.duties.running() {
+			d.onDuty, d.duties = true, start(ctx, d.runDuties)
+		}
 	}
 }
 
@@ -71,11 +106,11 @@ func reporters(n node.Node) []health.Reporter {
 	return all
 }
 
-func firstStage(n node.Node) stage {
-	switch saved := n.Records.State(); {
+func firstStage(stored state.Stored) stage {
+	switch saved := stored.Saved; {
 	case saved.Pool == state.Entered:
 		return parked
-	case saved.Continued || saved.Healthy || saved.Pool == state.Entering || n.Records.Facts().Launched:
+	case stored.HasServed() || saved.Healthy || saved.Pool == state.Entering:
 		return serving
 	}
 	return standby
@@ -112,13 +147,12 @@ func (d *daemon) step(ctx context.Context, n notice) {
 		d.outcome = nil
 		if from != standby {
 			d.forgetIdleDeparture()
-			d.duties.stop(ctx)
-			d.duties = start(ctx, d.runDuties)
 		}
 		d.launchIfPooled(ctx)
 	default:
 		d.leaving.stop(ctx)
-		outcome, exit := make(chan event, 1), departure{d.Options, n, d.launch, d.duties}
+		d.onDuty = false
+		outcome, exit := make(chan event, 1), departure{d.Options, n, d.launch, d.handover, d.duties}
 		d.outcome, d.leaving = outcome, start(ctx, func(ctx context.Context) { outcome <- exit.perform(ctx, next) })
 	}
 }
@@ -126,7 +160,7 @@ func (d *daemon) step(ctx context.Context, n notice) {
 func (d *daemon) launchIfPooled(ctx context.Context) {
 	if d.Node.Records.State().Pool != "" {
 		d.Node.Records.Save(func(st *state.State) { st.Pool = "" })
-		d.launch = start(ctx, d.Launch)
+		d.launch = start(ctx, func(ctx context.Context) { _ = d.Launch(ctx) }) // it logs and records its own outcome
 	}
 }
 

@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"time"
 
+	"nodeagent/agent/internal/handover"
+	"nodeagent/agent/internal/health"
 	"nodeagent/agent/internal/journal"
 	"nodeagent/agent/internal/launch"
 	"nodeagent/agent/internal/lifecycle"
+	"nodeagent/agent/internal/nodestate"
 	"nodeagent/agent/internal/prepare"
 	"nodeagent/agent/internal/script"
 	"nodeagent/agent/internal/state"
@@ -23,11 +26,12 @@ const dutyExitWait = 6 * time.Second
 type departure struct {
 	Options
 	notice
-	launch, duties job
+	launch, handover, duties job
 }
 
 // perform returns the event that ends the task.
 func (d departure) perform(ctx context.Context, t task) event {
+	served := d.Node.Records.Read().HasServed()
 	if d.event == warmPool {
 		d.enterPool(state.Entering)
 	}
@@ -35,7 +39,7 @@ func (d departure) perform(ctx context.Context, t task) event {
 		defer d.Terminate.Heartbeat(ctx, d.Node.Config.Lifecycle.Heartbeat)()
 	}
 	if t == drain {
-		return d.drain(ctx)
+		return d.drain(ctx, served)
 	}
 	if d.Terminate.Hook != "" {
 		d.Node.Log.Infof("completing the hook %s, because %s", d.Terminate.Hook, d.reason)
@@ -55,21 +59,45 @@ func (d departure) enterPool(step state.Pool) {
 }
 
 // drain fails only into the log: whatever comes of it, the termination goes on.
-func (d departure) drain(ctx context.Context) event {
+func (d departure) drain(ctx context.Context, served bool) event {
 	n := d.Node
 	n.Log.Infof("leaving, because %s", d.reason)
+	// A handover finishes its drain first, so that there is no second one.
+	d.handover.stop(ctx)
 	n.Records.StartLeaving(d.reason)
 	d.duties.interrupt()
 	d.launch.stop(ctx)
 	// It has no volume to wait for, so nothing waits for it.
 	go n.Runner().EndCommand(prepare.Name) //nolint:errcheck // the instance is going anyway
 	j := journal.Start(n.Records.Store, "watch", n.Log)
-	j.Finish(d.drainAndDetach(ctx, j))
+	// A Spot notice leaves no time to wait, and a load balancer knows only an instance that has been in service.
+	if served && d.event != spotNotice && d.Terminate.Hook != "" && n.Records.Phase() != state.InReserve {
+		d.awaitLoadBalancers(ctx, j)
+	}
+	err := d.drainAndDetach(ctx, j)
+	j.Finish(err)
+	if d.event == warmPool && n.Records.Read().Handover.Step != "" {
+		handover.End(n)
+	}
+	if err != nil && ctx.Err() == nil {
+		n.Records.SaveLive(func(l *state.Live) { l.Leaving = nodestate.DrainFailed })
+		health.Flush(ctx, n)
+	}
 	// After a Spot notice alone there may be no action yet, so this is one attempt.
 	if d.event == spotNotice && d.Terminate.Hook != "" && ctx.Err() == nil && d.Terminate.Send(ctx, lifecycle.Continue) == nil {
 		return actionCompleted
 	}
 	return taskEnded
+}
+
+func (d departure) awaitLoadBalancers(ctx context.Context, j *journal.Journal) {
+	j.Enter("deregister")
+	action := d.Terminate
+	action.Wait = j.Waiter()
+	action.AwaitLoadBalancers(ctx, func() bool {
+		spot, _ := lifecycle.SpotNotice(ctx, d.Node.Metadata) // it is asked again
+		return spot
+	})
 }
 
 // forgetIdleDeparture is for a notice that has gone, as after hibernation. A drain that succeeded without
@@ -85,6 +113,10 @@ func (o Options) forgetIdleDeparture() {
 func (d departure) drainAndDetach(ctx context.Context, j *journal.Journal) error {
 	n := d.Node.WithWaiter(j.Waiter())
 	j.Enter("drain")
+	if n.Records.Phase() == state.InReserve {
+		n.Log.Info("nothing to do: this instance is in reserve")
+		return nil
+	}
 	called, err := script.Drain(ctx, n)
 	if err != nil {
 		return fmt.Errorf("the drain failed, so the volumes stay attached: %w", err)
@@ -97,7 +129,7 @@ func (d departure) drainAndDetach(ctx context.Context, j *journal.Journal) error
 	ctx, cancel := context.WithTimeout(ctx, min(n.Config.Timeout, launch.DetachTimeout))
 	defer cancel()
 	dutiesEnding := d.duties.running()
-	err = storage.Detach(ctx, n)
+	err = storage.DetachAfterDrain(ctx, n, storage.Specs(n))
 	if err == nil || !dutiesEnding {
 		return err
 	}
@@ -105,5 +137,5 @@ func (d departure) drainAndDetach(ctx context.Context, j *journal.Journal) error
 	waiting, cancel := context.WithTimeout(ctx, dutyExitWait)
 	defer cancel()
 	d.duties.stop(waiting)
-	return storage.Detach(ctx, n)
+	return storage.DetachAfterDrain(ctx, n, storage.Specs(n))
 }

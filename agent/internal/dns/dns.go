@@ -43,7 +43,7 @@ func (r record) String() string {
 
 // due is false at an ordinary reboot, which must work while Route 53 is down.
 func due(n node.Node, d node.Due) bool {
-	return n.Config.DNS.Name != "" && (d.Verdict || d.Configure || n.Records.Facts().DNSRecord != recordOf(n).String())
+	return n.Config.DNS.Name != "" && (d.Verdict || d.Configure && !d.TakeBack || n.Records.Facts().DNSRecord != recordOf(n).String())
 }
 
 func launch(ctx context.Context, l node.Launch) error {

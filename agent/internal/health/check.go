@@ -2,26 +2,33 @@ package health
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"nodeagent/agent/config"
 	"nodeagent/agent/internal/node"
 	"nodeagent/agent/internal/state"
+	"nodeagent/hooks"
+	"nodeagent/volumes/poll"
 )
 
 const (
-	checkName = "check"
+	checkName  = "check"
+	leaderName = "leader"
 	// launchPace is how soon after a launch the first check runs.
 	launchPace = 250 * time.Millisecond
-	// leavingPace is well within the second that a detach gives a busy volume.
-	leavingPace = 200 * time.Millisecond
 )
 
-// keepChecking runs health.check while the node has launched and is not leaving.
+// keepChecking runs health.check and health.leader while the node serves.
 func keepChecking(ctx context.Context, n node.Node) {
 	h := n.Config.Health
-	if h.Check == "" {
-		n.Records.SaveLive(func(l *state.Live) { l.Check = state.Check{} }) // an earlier config may have had one
+	// An earlier config may have had either.
+	n.Records.SaveLive(func(l *state.Live) {
+		if l.Leader = l.Leader && h.Leader != ""; h.Check == "" {
+			l.Check = state.Check{}
+		}
+	})
+	if h.Check == "" && h.Leader == "" {
 		return
 	}
 	// A second `watch`, started by hand, would end this one's checks as leftovers.
@@ -31,46 +38,48 @@ func keepChecking(ctx context.Context, n node.Node) {
 		return
 	}
 	defer unlock()
-	for first, passedBefore := true, false; ; {
-		pause := launchPace
-		if n.Records.Facts().Launched && n.Records.Live().Leaving == "" {
-			started := time.Now()
-			output, err := checkUnlessLeaving(ctx, n)
-			if ctx.Err() != nil {
-				return
-			}
-			if n.Records.Live().Leaving != "" {
-				continue
-			}
-			NoteResult(n, err == nil)
-			if first || passedBefore != (err == nil) {
-				logResult(n, output, err)
-			}
-			first, passedBefore, pause = false, err == nil, h.Every-time.Since(started)
+	// It runs beside the checks, so that one which hangs cannot make their result too old.
+	passes := make(chan struct{}, 1)
+	var asking sync.WaitGroup
+	asking.Go(func() { keepAskingLeader(ctx, n, passes) })
+	defer asking.Wait()
+	defer close(passes)
+	for first, passedBefore, pause := true, false, time.Duration(0); poll.Sleep(ctx, pause); {
+		if pause = launchPace; n.Records.Phase() != state.Serving {
+			continue
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
+		started := time.Now()
+		output, err := runUnlessLeaving(ctx, n, checkName, h.Check)
+		if ctx.Err() != nil || n.Records.Phase().Away() {
+			continue
+		}
+		NoteResult(n, err == nil)
+		if h.Check != "" && (first || passedBefore != (err == nil)) {
+			logResult(n, output, err)
+		}
+		if err == nil && h.Leader != "" && len(passes) == 0 {
+			passes <- struct{}{}
+		}
+		first, passedBefore, pause = false, err == nil, h.Every-time.Since(started)
+	}
+}
+
+func keepAskingLeader(ctx context.Context, n node.Node, passes <-chan struct{}) {
+	for range passes {
+		if _, err := runUnlessLeaving(ctx, n, leaderName, n.Config.Health.Leader); ctx.Err() == nil {
+			n.Records.SaveLive(func(l *state.Live) { l.Leader = err == nil })
 		}
 	}
 }
 
-// checkUnlessLeaving ends a check once a `detach` has begun, since it may keep a volume busy.
-func checkUnlessLeaving(ctx context.Context, n node.Node) (output string, err error) {
-	ctx, cancel := context.WithCancel(ctx)
+// runUnlessLeaving ends a command once a `detach` has begun, since it may keep a volume busy.
+func runUnlessLeaving(ctx context.Context, n node.Node, name, text string) (output string, err error) {
+	if text == "" {
+		return "", nil
+	}
+	ctx, cancel := n.UntilLeaving(ctx)
 	defer cancel()
-	go func() {
-		defer cancel()
-		for n.Records.Live().Leaving == "" {
-			select {
-			case <-time.After(leavingPace):
-			case <-ctx.Done():
-				return
-			}
-		}
-	}()
-	return n.RunCommand(ctx, commands(n.Config)[0], n.Config.Health.Timeout)
+	return n.RunCommand(ctx, hooks.Command{Name: name, Text: text, Quiet: true}, n.Config.Health.Timeout)
 }
 
 func logResult(n node.Node, output string, failure error) {
@@ -87,7 +96,9 @@ func logResult(n node.Node, output string, failure error) {
 // NoteResult counts a result of the check. The health function's success is one, too.
 func NoteResult(n node.Node, passed bool) {
 	if n.Config.Health.Check != "" {
-		n.Records.SaveLive(func(l *state.Live) { l.Check = tally(l.Check, passed, n.Config.Health, time.Now()) })
+		n.Records.SaveLive(func(l *state.Live) {
+			l.Check, l.Leader = tally(l.Check, passed, n.Config.Health, time.Now()), l.Leader && passed
+		})
 	}
 }
 

@@ -16,10 +16,10 @@ import (
 // Feature is the check, the tag and the metrics. The last two go on while a node leaves, so commands start them with Report.
 var Feature = node.Feature{Watch: keepChecking, Plan: plan, Check: doctor, Commands: commands, Policy: policy}
 
-// Remember keeps what the state depends on in the config.
-func Remember(n node.Node) {
+// SaveSettings keeps what the state depends on in the config.
+func SaveSettings(n node.Node) {
 	n.Records.SaveFacts(func(f *state.Facts) {
-		f.KnowsConfig, f.HasCheck, f.ReadOnly = true, n.Config.Health.Check != "", nil
+		f.KnowsConfig, f.HasCheck, f.HasName, f.ReadOnly = true, n.Config.Health.Check != "", n.Config.DNS.Name != "", nil
 		for _, v := range n.Config.Volumes {
 			if v.ReadOnly() {
 				f.ReadOnly = append(f.ReadOnly, v.Name)
@@ -40,6 +40,8 @@ func (s Snapshot) Remedy() string {
 		}
 	}
 	switch {
+	case s.State == nodestate.Starting && s.Phase() == state.Serving:
+		return "run `nodeagent run`, which points the name at this instance"
 	case s.State == nodestate.Unhealthy:
 		return "read the check's output in " + node.HookLogPath + ", and look at the service"
 	case s.State == nodestate.Unknown && !s.Watching:
@@ -61,6 +63,9 @@ func plan(_ context.Context, n node.Node, due node.Due) (steps []volumes.Step, _
 	if h.Check != "" {
 		steps = append(steps, volumes.Step{Action: "watch", Detail: "runs health.check every " + h.Every.String() + ", once the node has launched"})
 	}
+	if h.Leader != "" {
+		steps = append(steps, volumes.Step{Action: "watch", Detail: "runs health.leader after each check that passes"})
+	}
 	if h.MetricsFile != "" {
 		steps = append(steps, volumes.Step{Action: "watch", Detail: "keeps the metrics in " + h.MetricsFile})
 	}
@@ -80,15 +85,17 @@ func doctor(ctx context.Context, n node.Node) []node.Check {
 func Checks(s Snapshot, cfg *config.Config) (checks []node.Check) {
 	for _, v := range s.Volumes {
 		// Before its first attach, a volume is not missing.
-		if v.WasHere || s.Launched() {
+		if (v.WasHere || s.Launched()) && s.Phase() != state.InReserve {
 			checks = append(checks, node.Checked("volume "+v.Name+": condition", v.Problem, "it works"))
 		}
 	}
 	switch {
-	case s.State == nodestate.Unhealthy || s.State == nodestate.Unknown:
+	case s.Phase() == state.InReserve:
+		checks = append(checks, node.Unchecked("health", problem.New("this instance is in reserve after a handover to %s", s.Handover.Newcomer)))
+	case s.Phase() == state.Serving && s.State != nodestate.Healthy && s.State != nodestate.Leaving:
 		checks = append(checks, node.Checked("health", problem.New("the node is %s: %s", s.State, s.Reason).WithRemedy("%s", s.Remedy()), ""))
 	case s.State == nodestate.Healthy:
-		checks = append(checks, node.Checked("health", nil, "the node is healthy"))
+		checks = append(checks, node.Checked("health", nil, "the node is %s", s.Report))
 	case cfg.Health.Check != "":
 		checks = append(checks, node.Unchecked("health", problem.New("the node is %s, so health.check does not run", s.State)))
 	}
@@ -96,7 +103,7 @@ func Checks(s Snapshot, cfg *config.Config) (checks []node.Check) {
 }
 
 func commands(cfg *config.Config) []hooks.Command {
-	return []hooks.Command{{Name: checkName, Text: cfg.Health.Check, Quiet: true}}
+	return []hooks.Command{{Name: checkName, Text: cfg.Health.Check}, {Name: leaderName, Text: cfg.Health.Leader}}
 }
 
 func policy(s iam.Scope) []iam.Statement {

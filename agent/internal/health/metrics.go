@@ -12,6 +12,7 @@ import (
 	"nodeagent/agent/internal/journal"
 	"nodeagent/agent/internal/node"
 	"nodeagent/agent/internal/nodestate"
+	"nodeagent/agent/internal/state"
 	"nodeagent/volumes"
 )
 
@@ -33,17 +34,25 @@ func (s Snapshot) Metrics() []byte {
 	var e exposition
 	e.gauge("healthy", "1 if the node's state is healthy.").add(flag(s.State == nodestate.Healthy))
 	states := e.gauge("state", "1 for the node's present state.")
-	for _, state := range nodestate.All {
-		states.add(flag(s.State == state), "state", string(state))
+	for _, each := range nodestate.All {
+		states.add(flag(s.State == each), "state", string(each))
 	}
 	e.gauge("info", "Which node this is.").add(1, "node_id", s.Saved.NodeID, "instance_id", s.Saved.InstanceID)
 	// To the minute, so that an idle node's file changes no more often.
 	e.gauge("report_timestamp_seconds", "When these metrics were made, to the minute.").add(float64(s.Now.Truncate(time.Minute).Unix()))
 	e.gauge("watch_running", "1 if nodeagent watch is running.").add(flag(s.Watching))
+	e.gauge("leader", "1 if health.leader says that this node leads.").add(flag(s.Leads()))
+	e.gauge("in_reserve", "1 if this instance has handed its volumes over, and may take them back.").add(flag(s.Phase() == state.InReserve))
 	if s.Facts.HasCheck {
 		e.gauge("check_failures", "How often in a row the health check has failed.").add(float64(s.Live.Check.Failures))
 	}
 	s.addVolumes(&e)
+	var stale, owed float64
+	for _, file := range files.Faults(state.System, s.Saved.InstanceID) {
+		stale, owed = stale+flag(file.Stale != ""), owed+flag(file.Owed)
+	}
+	e.gauge("files_stale", "How many files could not be brought up to date with their source.").add(stale)
+	e.gauge("files_on_change_owed", "How many changed files still wait for their on_change to succeed.").add(owed)
 	if run := s.Saved.Runs["run"]; !run.Finished.IsZero() {
 		e.gauge("run_exit_code", "The exit code of the last run.").add(float64(run.ExitCode))
 		phases := e.gauge("run_phase_seconds", "How long each phase of the last run took.")

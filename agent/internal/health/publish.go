@@ -6,7 +6,6 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
-	"go.uber.org/zap"
 
 	"nodeagent/agent/internal/node"
 	"nodeagent/agent/internal/nodestate"
@@ -20,6 +19,10 @@ const (
 	progressPace = 5 * time.Second
 	// longestPause caps the backoff after failed writes.
 	longestPause = time.Minute
+	// writerPatience is how long another agent's write is waited for. That agent may be stopped.
+	writerPatience = 1500 * time.Millisecond
+	// flushTimeout is the most that a word which roll waits for may add to a drain.
+	flushTimeout = 4 * time.Second
 )
 
 // published is what the tag holds, as far as the agents of this boot know.
@@ -34,7 +37,29 @@ func (p published) needs(r nodestate.Report, now time.Time) bool {
 	if r.State == nodestate.Starting && p.Report.State == nodestate.Starting && p.Report.Reason != "" && age < progressPace {
 		return false
 	}
-	return r != p.Report || age >= nodestate.RefreshEvery
+	return r != p.Report || age >= refreshEvery(r)
+}
+
+func refreshEvery(r nodestate.Report) time.Duration {
+	if r.HealthyAnd(nodestate.WordNew) {
+		return nodestate.NewRefreshEvery
+	}
+	return nodestate.RefreshEvery
+}
+
+func publishedFile(instance node.Instance) state.File[published] {
+	return state.PerBoot[published](instance.Records.Store, "published")
+}
+
+// Flush returns once the tag says what is true now, or after a short time.
+func Flush(ctx context.Context, n node.Node) {
+	if !n.Config.Health.Publish {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
+	defer cancel()
+	for awserr.Transient(publish(ctx, n.Instance)) && poll.Sleep(ctx, poll.API(0)) { // the reporter warns of a failure
+	}
 }
 
 // Publish keeps the tag for the length of a command other than `watch`.
@@ -44,7 +69,6 @@ func Publish(ctx context.Context, instance node.Instance) (stop func()) {
 
 // PublishTag is a Reporter that keeps the instance's status tag.
 func PublishTag(instance node.Instance) Reporter {
-	record := state.PerBoot[published](instance.Records.Store, "published")
 	var (
 		pause     time.Duration
 		notBefore time.Time
@@ -52,16 +76,23 @@ func PublishTag(instance node.Instance) Reporter {
 		denied    bool
 	)
 	return func(ctx context.Context, s Snapshot) time.Duration {
-		last, _ := record.Read() // not knowing only costs a write
-		if !last.needs(s.Report, time.Now()) {
+		// The rounds alone could make a refresh late by a whole round.
+		untilRefresh := func() time.Duration {
+			if last, _ := publishedFile(instance).Read(); s.Watching {
+				return time.Until(last.At.Add(refreshEvery(last.Report)))
+			}
 			return 0
+		}
+		last, _ := publishedFile(instance).Read() // not knowing only costs a write
+		if !last.needs(s.forTag(), time.Now()) {
+			return untilRefresh()
 		}
 		// A new state is worth a try at once.
 		if wait := time.Until(notBefore); wait <= 0 || s.State != failed {
-			err := publish(ctx, instance, record)
+			err := publish(ctx, instance)
 			if err == nil || ctx.Err() != nil {
 				pause, notBefore = 0, time.Time{}
-				return 0
+				return untilRefresh()
 			}
 			if pause == 0 {
 				instance.Log.Warnf("the tag %s is not up to date; trying on in the background: %v", nodestate.Tag, err)
@@ -78,13 +109,13 @@ func PublishTag(instance node.Instance) Reporter {
 }
 
 // publish derives the state again under a lock, so that of two agents the later writes the newer.
-func publish(ctx context.Context, instance node.Instance, record state.File[published]) error {
-	unlock, err := instance.Records.Store.Lock(ctx, "publishing", poll.Waiter{Log: zap.NewNop().Sugar()})
+func publish(ctx context.Context, instance node.Instance) error {
+	lease, err := instance.Records.Store.Lease(ctx, "publishing", writerPatience)
 	if err != nil {
 		return err
 	}
-	defer unlock()
-	now, report := time.Now(), readOrUnknown(instance.Records.Store).Report
+	defer lease.Release()
+	now, report, record := time.Now(), readOrUnknown(instance.Records.Store).forTag(), publishedFile(instance)
 	if last, _ := record.Read(); !last.needs(report, now) {
 		return nil
 	}

@@ -20,10 +20,33 @@ const (
 	readyTimeout = time.Minute
 )
 
-// AnnounceReady runs beside the wait for the volumes, and says when nothing else remains. It costs a few
-// calls, so it is off unless the config is one that expects a handover.
-func AnnounceReady(ctx context.Context, n node.Node) (stop func()) {
-	if !n.Config.Health.Publish && n.Config.Hooks.Prepare == "" || n.Records.Facts().Launched {
+// expectsHandover is false for a config that would not pay the calls that `ready` takes, and for a take-back.
+func expectsHandover(n node.Node) bool {
+	stored := n.Records.Read()
+	return (n.Config.Health.Publish || n.Config.Hooks.Prepare != "") && !stored.Launched() && stored.Handover.Step == ""
+}
+
+// WithTimeoutUnlessReady is context.WithTimeout for the wait for the volumes. The clock stands still while the
+// node is ready, since a roll may hold it there, and starts afresh when the holder lets go.
+func WithTimeoutUnlessReady(ctx context.Context, n node.Node, first, afresh time.Duration) (context.Context, context.CancelFunc) {
+	if !expectsHandover(n) {
+		return context.WithTimeout(ctx, first)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		defer cancel(context.DeadlineExceeded)
+		for deadline := time.Now().Add(first); time.Now().Before(deadline) && poll.Sleep(ctx, min(readyDelay, time.Until(deadline))); {
+			if n.Records.Live().Ready() {
+				deadline = time.Now().Add(afresh + readyDelay)
+			}
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
+// PublishReady runs beside the wait for the volumes, and says when nothing else remains.
+func PublishReady(ctx context.Context, n node.Node) (stop func()) {
+	if !expectsHandover(n) {
 		return func() {}
 	}
 	// Its waits are not what the run is waiting for.
@@ -37,24 +60,24 @@ func AnnounceReady(ctx context.Context, n node.Node) (stop func()) {
 	return func() {
 		cancel()
 		<-done
-		n.Records.SaveLive(func(l *state.Live) { l.ReadySince, l.NotReady = time.Time{}, "" })
+		n.Records.SaveLive(func(l *state.Live) {
+			// Another run may still be waiting.
+			if l.Prepared = l.Prepared.WithoutSelf(); len(l.Prepared) == 0 {
+				l.ReadySince, l.NotReady = time.Time{}, ""
+			}
+		})
 	}
 }
 
 func awaitReady(ctx context.Context, n node.Node) {
-	for started, pause, said := time.Now(), readyDelay, ""; ; pause = max(readyPace, poll.API(time.Since(started))) {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
+	for started, pause, said := time.Now(), readyDelay, ""; poll.Sleep(ctx, pause); pause = max(readyPace, poll.API(time.Since(started))) {
 		obstacle, err := findObstacle(ctx, n)
 		switch {
 		case ctx.Err() != nil:
 			return
 		case err == nil:
 			n.Log.Info("ready: all that remains is for another instance to let go")
-			n.Records.SaveLive(func(l *state.Live) { l.ReadySince, l.NotReady = time.Now(), "" })
+			n.Records.SaveLive(func(l *state.Live) { l.Prepared, l.ReadySince, l.NotReady = l.Prepared.WithSelf(), time.Now(), "" })
 			return
 		case obstacle != said && !errors.Is(err, node.ErrNotWaiting):
 			n.Log.Warnf("not ready: %v", err)

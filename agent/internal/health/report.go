@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// changePace is how often the state files are looked at for a change.
+	// changePace is how often the state files are looked at for another process's change.
 	changePace = 500 * time.Millisecond
 	// longestRound keeps the tag and the metrics fresh, however seldom the check runs.
 	longestRound = 30 * time.Second
@@ -69,12 +69,14 @@ func follow(store state.Store, every time.Duration, stopping <-chan struct{}, in
 	defer ticker.Stop()
 	var seen state.Revision
 	for nextRound := time.Now(); ; {
+		changed := state.NextChange()
 		if now := store.Revision(); now != seen || !time.Now().Before(nextRound) {
 			seen, nextRound = now, time.Now().Add(every-min(every, changePace)/2)
 			deliver()
 		}
 		select {
 		case <-ticker.C:
+		case <-changed:
 		case <-stopping:
 			deliver()
 			for _, inbox := range inboxes {

@@ -33,9 +33,9 @@ func TestDerive(t *testing.T) {
 	}{
 		{"healthy", func(*Evidence) {}},
 		{"healthy", func(e *Evidence) { e.Facts.HasCheck, e.Watching, e.Live.Check = false, false, state.Check{} }},
-		{"healthy", func(e *Evidence) { e.Live.Check = results(true, false, false) }},
+		{"healthy: failing", func(e *Evidence) { e.Live.Check = results(true, false, false) }},
 		{"healthy", func(e *Evidence) { e.Live.Check = results(false, false, false, true) }},
-		{"healthy", func(e *Evidence) { e.Live.Check = results(true, false, false, true, false, false) }},
+		{"healthy: failing", func(e *Evidence) { e.Live.Check = results(true, false, false, true, false, false) }},
 		{"healthy", func(e *Evidence) { e.Now = now.Add(40 * time.Second) }},
 		{"unhealthy: the check fails", func(e *Evidence) { e.Live.Check = results(true, false, false, false) }},
 		{"unhealthy: volume data is full", func(e *Evidence) { e.Volumes[0].Condition, e.Watching = volumes.Full, false }},
@@ -45,13 +45,30 @@ func TestDerive(t *testing.T) {
 		{"unknown: the last result of the check is too old", func(e *Evidence) { e.Now = now.Add(41 * time.Second) }},
 		{"unknown: the last result of the check is too old", func(e *Evidence) { e.Now = now.Add(-time.Hour) }},
 		{"leaving: detached", func(e *Evidence) { e.Live.Leaving = "detached" }},
+		{"healthy: new", func(e *Evidence) { e.Facts.LaunchedAt = now.Add(-599 * time.Second) }},
+		{"healthy", func(e *Evidence) { e.Facts.LaunchedAt = now.Add(-10 * time.Minute) }},
+		{"healthy: drain failed new leader", func(e *Evidence) { e.Facts.LaunchedAt, e.Live.Leader, e.Handover.Failed = now, true, true }},
+		{"healthy", func(e *Evidence) { e.Facts.HasCheck, e.Watching, e.Live.Leader = false, false, true }},
+		{"starting: its name may point to another instance", func(e *Evidence) { e.Facts.HasName = true }},
+		{"leaving: handing over", func(e *Evidence) { e.Handover.Step = state.Draining }},
+		{"leaving: handed over", func(e *Evidence) { e.Handover.Step, e.Live.Leaving = state.HandedOver, ShuttingDown }},
+		{"leaving: drain failed", func(e *Evidence) { e.Handover.Step = state.Refused }},
+		{"leaving: drain failed", func(e *Evidence) { e.Handover = state.Handover{Step: state.TakingBack, Failed: true} }},
+		{"starting", func(e *Evidence) { e.Handover.Step = state.TakingBack }},
+		{"failed: run failed with exit 5 in phase prepare", func(e *Evidence) {
+			launch(e, state.Run{Finished: now, ExitCode: 5})
+			e.Handover = state.Handover{Step: state.TakingBack, Failed: true}
+		}},
 		{"starting", func(e *Evidence) { e.Saved.Pool = state.Entered }},
 		{"starting: in phase prepare", func(e *Evidence) { launch(e, state.Run{}); e.Launching = true }},
-		{"ready", func(e *Evidence) { launch(e, state.Run{}); e.Launching, e.Live.ReadySince = true, now }},
+		{"ready: i-1 i-2", func(e *Evidence) {
+			launch(e, state.Run{})
+			e.Launching, e.Ready, e.Live.Holders = true, true, []string{"i-1", "i-2"}
+		}},
 		// A second run that gave up says nothing about the first.
 		{"ready", func(e *Evidence) {
 			launch(e, state.Run{Finished: now, ExitCode: 4})
-			e.Launching, e.Live.ReadySince = true, now
+			e.Launching, e.Ready = true, true
 		}},
 		{"failed: run was killed in phase prepare", func(e *Evidence) {
 			launch(e, state.Run{})
@@ -62,11 +79,11 @@ func TestDerive(t *testing.T) {
 		{"failed: run failed with exit 5 in phase prepare", func(e *Evidence) { launch(e, state.Run{Finished: now, ExitCode: 5}) }},
 	} {
 		e := Evidence{
-			Now: now, Facts: state.Facts{Launched: true, HasCheck: true}, Live: state.Live{Check: results(true)}, Watching: true,
+			Now: now, Stored: state.Stored{Facts: state.Facts{Launched: true, HasCheck: true}, Live: state.Live{Check: results(true)}}, Watching: true,
 			Volumes: []Volume{{Name: "data", Usage: volumes.Usage{Condition: volumes.Working}}},
 		}
 		c.change(&e)
-		if got := derive(e).String(); got != c.want {
+		if got := (Snapshot{derive(e), e}).forTag().String(); got != c.want {
 			t.Errorf("got %q, want %q, from %+v", got, c.want, e)
 		}
 	}
@@ -74,6 +91,7 @@ func TestDerive(t *testing.T) {
 
 func TestWhenTheTagIsWritten(t *testing.T) {
 	healthy := nodestate.Report{State: nodestate.Healthy}
+	fresh := nodestate.Report{State: nodestate.Healthy, Reason: "new leader"}
 	starting := func(reason string) nodestate.Report {
 		return nodestate.Report{State: nodestate.Starting, Reason: reason}
 	}
@@ -84,6 +102,8 @@ func TestWhenTheTagIsWritten(t *testing.T) {
 	}{
 		{healthy, healthy, 299 * time.Second, false},
 		{healthy, healthy, 5 * time.Minute, true},
+		{fresh, fresh, 29 * time.Second, false},
+		{fresh, fresh, 30 * time.Second, true},
 		{healthy, nodestate.Report{State: nodestate.Unhealthy}, 0, true},
 		{starting("a"), healthy, 0, true},
 		{starting(""), starting("a"), 0, true},

@@ -3,10 +3,12 @@ package host
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"nodeagent/agent/config"
 	"nodeagent/agent/internal/node"
@@ -17,6 +19,18 @@ import (
 // StartedBySystemd reports whether this process belongs to a unit. systemd before 232 sets no
 // INVOCATION_ID, but is the parent.
 func StartedBySystemd() bool { return os.Getenv("INVOCATION_ID") != "" || os.Getppid() == 1 }
+
+// ShuttingDown tells the end of the machine from the end of one unit.
+func ShuttingDown(ctx context.Context) bool {
+	if !tool.SystemdRunning() {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	_, err := tool.Run(ctx, "systemctl", "is-system-running")
+	answer, notRunning := errors.AsType[*tool.Error](err)
+	return notRunning && answer.Output == "stopping"
+}
 
 // NeedRoot returns an error for any other user.
 func NeedRoot(command string) error {

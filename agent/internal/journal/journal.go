@@ -83,6 +83,19 @@ func (j *Journal) Finish(outcome error) {
 	j.log.Infof("%s %s %s: %s", j.command, summary, run.Finished.Sub(run.Started).Round(time.Millisecond), strings.Join(phases, ", "))
 }
 
+// Interrupt takes the place of Finish for a command that did not fail, but was stopped with its instance.
+func (j *Journal) Interrupt(cause error) {
+	j.write()
+	j.log.Infof("%s stops here, and starts again at the next boot: %v", j.command, cause)
+}
+
+// Phase names the present phase.
+func (j *Journal) Phase() string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.run.Phase()
+}
+
 // Durations gives the length of each phase, with the last one lasting until end.
 func Durations(run state.Run, end time.Time) []time.Duration {
 	all := make([]time.Duration, len(run.Phases))
@@ -137,8 +150,5 @@ func (c withPhase) With(fields []zapcore.Field) zapcore.Core {
 }
 
 func (c withPhase) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
-	c.journal.mu.Lock()
-	phase := c.journal.run.Phase()
-	c.journal.mu.Unlock()
-	return c.Core.With([]zapcore.Field{zap.String("phase", phase)}).Check(entry, checked)
+	return c.Core.With([]zapcore.Field{zap.String("phase", c.journal.Phase())}).Check(entry, checked)
 }

@@ -17,13 +17,16 @@ const (
 	warmingWait = 2 * time.Minute
 )
 
+// WarmPoolPhase is the phase of a run in which a spare waits.
+const WarmPoolPhase = "warm pool"
+
 // WaitInWarmPool keeps a spare instance off the volumes of the node that is in service.
 func (h *Hook) WaitInWarmPool(ctx context.Context, b node.Boot) error {
 	spare, err := isSpare(ctx, b.Node)
 	if err != nil || !spare {
 		return err
 	}
-	b.Journal.Enter("warm pool")
+	b.Journal.Enter(WarmPoolPhase)
 	b.Records.ForgetLaunch()
 	started, owed, nextTry := time.Now(), h.action.Hook != "", time.Now()
 	err = b.Wait.Until(ctx, poll.Every(2*lifecycle.TargetPace), func() error {
@@ -56,7 +59,7 @@ func (h *Hook) WaitInWarmPool(ctx context.Context, b node.Boot) error {
 func isSpare(ctx context.Context, n node.Node) (spare bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, n.Config.Timeout+targetWait)
 	defer cancel()
-	started, launching := time.Now(), n.Due(node.Request{}).Verdict && !n.Records.Facts().Launched
+	started, launching := time.Now(), n.Due(node.Request{}).Verdict && !n.Records.Read().Launched()
 	err = n.Wait.Until(ctx, poll.Every(lifecycle.TargetPace), func() error {
 		target, err := n.ReadTarget(ctx)
 		if err != nil || target != "" || !launching {

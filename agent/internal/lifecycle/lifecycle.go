@@ -51,9 +51,7 @@ func (a Action) Heartbeat(ctx context.Context, interval time.Duration) (stop fun
 	ctx, stop = context.WithCancel(ctx)
 	go func() {
 		for warned := false; ctx.Err() == nil; {
-			_, err := a.Client.RecordLifecycleActionHeartbeat(ctx, &autoscaling.RecordLifecycleActionHeartbeatInput{
-				AutoScalingGroupName: &a.Group, LifecycleHookName: &a.Hook, InstanceId: &a.Instance,
-			})
+			err := a.beat(ctx)
 			failed, pause := err != nil && !NoAction(err) && ctx.Err() == nil, interval
 			if failed && !warned {
 				a.Wait.Log.Warnf("no heartbeat, so the hook %s may expire: %v", a.Hook, awserr.Explain(err))
@@ -68,6 +66,13 @@ func (a Action) Heartbeat(ctx context.Context, interval time.Duration) (stop fun
 		}
 	}()
 	return stop
+}
+
+func (a Action) beat(ctx context.Context) error {
+	_, err := a.Client.RecordLifecycleActionHeartbeat(ctx, &autoscaling.RecordLifecycleActionHeartbeatInput{
+		AutoScalingGroupName: &a.Group, LifecycleHookName: &a.Hook, InstanceId: &a.Instance,
+	})
+	return err
 }
 
 // Send makes one attempt at a verdict.

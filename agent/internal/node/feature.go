@@ -7,6 +7,7 @@ import (
 	"nodeagent/agent/config"
 	"nodeagent/agent/internal/iam"
 	"nodeagent/agent/internal/journal"
+	"nodeagent/agent/internal/state"
 	"nodeagent/hooks"
 	"nodeagent/volumes"
 )
@@ -27,6 +28,8 @@ type Feature struct {
 	Attach func(context.Context, Boot) error
 	// Launch is the work of `run` that needs the volumes.
 	Launch func(context.Context, Launch) error
+	// TakeBack, if set, takes the place of Launch when Due.TakeBack is true.
+	TakeBack func(context.Context, Launch) error
 	// Watch is a duty of `watch`. Its context ends when the node starts to leave, and nothing waits long for it then.
 	Watch func(context.Context, Node)
 
@@ -73,14 +76,17 @@ type Due struct {
 	// Launch is false at an ordinary reboot, which must work without AWS.
 	Launch                     bool
 	Configure, Health, Verdict bool
+	// TakeBack means that the script and the files are those kept at a handover, and nothing is fetched.
+	TakeBack bool
 }
 
 // Due reads the state afresh.
 func (n Node) Due(r Request) Due {
-	saved, hasScript := n.Records.State(), n.Config.Hooks.Script != ""
-	verdict := n.Config.Lifecycle.LaunchHook != "" && (r.Relaunch || !saved.Continued)
-	configure := hasScript && (r.RerunHooks || !saved.Configured)
-	health := configure || hasScript && (r.Relaunch || verdict || !saved.Healthy)
-	launch := r.Relaunch || verdict || health || !n.Records.Store.Facts(saved).Launched
-	return Due{Launch: launch, Configure: configure, Health: health, Verdict: verdict}
+	stored, hasScript := n.Records.Read(), n.Config.Hooks.Script != ""
+	takeBack := stored.Handover.Step == state.TakingBack && !r.RerunHooks
+	verdict := n.Config.Lifecycle.LaunchHook != "" && (r.Relaunch || !stored.Saved.Continued)
+	configure := hasScript && (r.RerunHooks || takeBack || !stored.Saved.Configured)
+	health := configure || hasScript && (r.Relaunch || verdict || !stored.Saved.Healthy)
+	launch := r.Relaunch || verdict || health || !stored.Launched()
+	return Due{Launch: launch, Configure: configure, Health: health, Verdict: verdict, TakeBack: takeBack}
 }

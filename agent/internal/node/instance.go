@@ -12,6 +12,7 @@ import (
 	"nodeagent/agent/internal/cloud"
 	"nodeagent/agent/internal/identity"
 	"nodeagent/agent/internal/lifecycle"
+	"nodeagent/agent/internal/nodestate"
 	"nodeagent/agent/internal/state"
 	"nodeagent/internal/problem"
 	"nodeagent/volumes/poll"
@@ -99,9 +100,22 @@ func (i Instance) ReadTarget(ctx context.Context) (lifecycle.Target, error) {
 	return lifecycle.AwaitTarget(ctx, i.Metadata, i.Wait)
 }
 
-// CheckStaying returns an error if the instance is on its way out, and so must not take a volume, start a
-// hook or go into service.
+// CheckNotInReserve returns an error if the volumes are meant for another instance, or if that cannot be told.
+func (i Instance) CheckNotInReserve() error {
+	stored := i.Records.Read()
+	if stored.Handover.GivingUp() {
+		return problem.New("this instance is in reserve after a handover to %s, so it takes no volume and starts no service", stored.Handover.Newcomer).
+			WithRemedy("run `nodeagent roll` again to finish; `watch` takes the volumes back once the tag %s is removed", nodestate.HandoverTag)
+	}
+	return stored.Err
+}
+
+// CheckStaying returns an error if the instance is on its way out or in reserve, and so must not take a
+// volume, start a hook or go into service.
 func (i Instance) CheckStaying(ctx context.Context) error {
+	if err := i.CheckNotInReserve(); err != nil {
+		return err
+	}
 	target, err := i.ReadTarget(ctx)
 	if err != nil {
 		return err

@@ -57,8 +57,8 @@ func Identify(ctx context.Context, instance Instance, written *config.Config, me
 	return Node{instance, values.NodeID, group, tags, expanded, features, append(needed, identity.GroupTag)}, nil
 }
 
-// Remember keeps the node's identity, for status and for a reboot in an outage.
-func (n Node) Remember() {
+// SaveIdentity is for status, and for a reboot in an outage.
+func (n Node) SaveIdentity() {
 	n.Records.Save(func(st *state.State) {
 		st.NodeID, st.Group, st.Tags = n.NodeID, n.Group, map[string]string{}
 		for _, key := range n.neededTags {
@@ -82,11 +82,8 @@ func (n Node) CheckNotLeaving(ctx context.Context) error {
 	if err := n.CheckStaying(ctx); err != nil {
 		return err
 	}
-	if stored := n.Records.Read(); stored.Err != nil {
-		return stored.Err
-	} else if stored.Phase().Away() {
-		return problem.New("the node is leaving (%s), so the launch goes no further", cmp.Or(stored.Live.Leaving, "for a handover")).
-			WithRemedy("to bring it back, run `nodeagent run` again")
+	if stored := n.Records.Read(); stored.Phase().Away() {
+		return problem.New("the node is leaving (%s), so the launch goes no further", stored.Live.Leaving).WithRemedy("to bring it back, run `nodeagent run` again")
 	}
 	return nil
 }

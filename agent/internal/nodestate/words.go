@@ -36,6 +36,10 @@ func (r Report) LeavingWith(reason string) bool {
 	return r.State == Leaving && strings.HasPrefix(r.Reason, reason)
 }
 
+// DrainFailed reports whether a drain failed, or a handover was refused. A node that serves again goes on
+// saying so for as long as that handover's tag stays.
+func (r Report) DrainFailed() bool { return strings.HasPrefix(r.Reason, DrainFailed) }
+
 // Holders lists the instances that a Ready node waits for. An earlier release names none.
 func (r Report) Holders() []string {
 	if r.State != Ready {

@@ -10,6 +10,7 @@ import (
 	"nodeagent/agent/internal/files"
 	"nodeagent/agent/internal/launch"
 	"nodeagent/agent/internal/node"
+	"nodeagent/agent/internal/state"
 	"nodeagent/hooks"
 	"nodeagent/internal/problem"
 )
@@ -47,6 +48,37 @@ func loadOrKeptCopy(ctx context.Context, n node.Node) (*hooks.Script, error) {
 		return kept, nil
 	}
 	return script, err
+}
+
+// ReservePath holds the script that an instance in reserve would start again with.
+var ReservePath = state.System.Dir + "/reserve-hooks.sh"
+
+// SaveForReserve syncs the instance's own script to the root disk, if that can stop the service and start it
+// again. It fetches nothing, since S3 may hold the next release's by now.
+func SaveForReserve(ctx context.Context, n node.Node) error {
+	path := n.Config.Hooks.Script
+	if path == "" {
+		return problem.New("there is no hook script, and so no %s", hooks.Drain)
+	} else if _, _, inS3 := config.S3Location(path); inS3 {
+		path = node.KeptScriptPath
+	}
+	script, err := readLocal(ctx, path, n.Config.Hooks.SHA256)
+	if err != nil {
+		return err
+	}
+	if err := checkDefines(n, script.MayDefine, hooks.Drain, hooks.Configure, hooks.Health); err != nil {
+		return err
+	}
+	return script.SaveAs(ReservePath) // the phase, which follows, syncs the directory
+}
+
+func loadReserve(ctx context.Context, n node.Node) (*hooks.Script, error) {
+	file, err := os.Open(ReservePath)
+	if err != nil {
+		return nil, problem.New("the script that was kept at the handover: %w", err).WithRemedy("`nodeagent run --rerun-hooks` uses the present one")
+	}
+	defer file.Close()
+	return hooks.Read(ctx, n.Config.Hooks.Script, file, "")
 }
 
 func readLocal(ctx context.Context, path, pin string) (*hooks.Script, error) {

@@ -23,7 +23,9 @@ func NewFeature() node.Feature {
 	var checked *hooks.Script
 	// An ordinary reboot is spared the fetch, so that it works while S3 is down.
 	loadIf := func(ctx context.Context, n node.Node, due node.Due) (err error) {
-		if due.Health && checked == nil {
+		if due.TakeBack {
+			checked, err = loadReserve(ctx, n)
+		} else if due.Health && checked == nil {
 			checked, err = load(ctx, n)
 		}
 		return err
@@ -35,6 +37,12 @@ func NewFeature() node.Feature {
 				b.Journal.Enter("script") // or the failure would be reported as the previous phase's
 			}
 			return err
+		},
+		Ready: func(_ context.Context, n node.Node) (string, error) {
+			if checked == nil {
+				return "", nil
+			}
+			return "the hook script lacks a function", checkDefines(n, checked.MayDefine, hooks.Configure, hooks.Health)
 		},
 		Launch: func(ctx context.Context, l node.Launch) error {
 			if err := loadIf(ctx, l.Node, l.Due); err != nil || !l.Due.Health {
@@ -68,8 +76,20 @@ func check(ctx context.Context, n node.Node) []node.Check {
 	}
 	ctx, cancel := node.CheckContext(ctx)
 	defer cancel()
-	_, err := load(ctx, n)
+	script, err := load(ctx, n)
+	if err == nil {
+		err = checkDefines(n, script.MayDefine, hooks.Configure, hooks.Health)
+	}
 	return []node.Check{node.Checked("hook script", err, "%s parses", n.Config.Hooks.Script)}
+}
+
+func checkDefines(n node.Node, defines func(string) bool, functions ...string) error {
+	for _, function := range functions {
+		if !defines(function) {
+			return problem.New("%w: %s does not define %s", hooks.ErrScript, n.Config.Hooks.Script, function).WithRemedy("add it, if only as `%s() { :; }`", function)
+		}
+	}
+	return nil
 }
 
 func configureAndCheck(ctx context.Context, l node.Launch, script *hooks.Script) error {
@@ -88,10 +108,8 @@ func configureAndCheck(ctx context.Context, l node.Launch, script *hooks.Script)
 		return err
 	}
 	defer shell.Close()
-	for _, function := range []string{hooks.Configure, hooks.Health} {
-		if !shell.Defines(function) {
-			return problem.New("%w: %s does not define %s", hooks.ErrScript, h.Script, function).WithRemedy("add it, if only as `%s() { :; }`", function)
-		}
+	if err := checkDefines(l.Node, shell.Defines, hooks.Configure, hooks.Health); err != nil {
+		return err
 	}
 	if l.Due.Configure {
 		if err := call(ctx, l.Node, shell, hooks.Configure, h.ConfigureTimeout); err != nil {
@@ -122,12 +140,21 @@ func Drain(ctx context.Context, n node.Node) (called bool, err error) {
 		return false, nil
 	}
 	// Another instance may be serving under this node_id, and a drain by id would hit that one.
-	saved := n.Records.State()
+	stored := n.Records.Read()
+	saved, step := stored.Saved, stored.Handover.Step
+	if step == state.Detaching || step == state.HandedOver || step == state.TakingBack && storage.Held(n) < len(storage.Movable(n)) {
+		n.Log.Info("nothing to drain: this instance was drained for a handover")
+		return false, nil
+	}
 	if len(saved.Volumes) > 0 && !saved.Configured && !slices.ContainsFunc(saved.Volumes, func(v state.Volume) bool { return v.Disk != "" }) {
 		n.Log.Info("nothing to drain: this instance never got its volumes")
 		return false, nil
 	}
-	script, err := loadOrKeptCopy(ctx, n)
+	find := loadOrKeptCopy
+	if step == state.Draining || step == state.TakingBack {
+		find = loadReserve
+	}
+	script, err := find(ctx, n)
 	if err != nil {
 		return false, err
 	}

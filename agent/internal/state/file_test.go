@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"go.uber.org/zap"
@@ -86,5 +87,40 @@ func TestFactsFollowTheirInstance(t *testing.T) {
 	r.Instance = "i-baked"
 	if f := r.Facts(); f.Prepared || f.Launched {
 		t.Errorf("an image's facts count for a new instance: %+v", f)
+	}
+}
+
+func TestAWriterThatStallsHoldsUpNobodyAndLosesNothing(t *testing.T) {
+	r := newRecords(t, "i-1")
+	stalled, wake, done := make(chan struct{}), make(chan struct{}), make(chan error)
+	stall := sync.OnceFunc(func() { close(stalled); <-wake })
+	go func() { done <- r.Commit(func(st *State) { stall(); st.Healthy = true }) }()
+	<-stalled
+	r.Save(func(st *State) { st.Continued = true })
+	close(wake)
+	if err, st := <-done, r.State(); err != nil || !st.Healthy || !st.Continued {
+		t.Errorf("the state is %+v, and the stalled write gave %v", st, err)
+	}
+}
+
+func TestAFileThatCannotBeReadIsNotAnAbsentOne(t *testing.T) {
+	for _, name := range []string{"state", "node", "handover"} {
+		r := newRecords(t, "i-1")
+		put(t, filepath.Join(r.Store.Dir, name+".json", "a directory cannot be read, even by root"), "")
+		r.Save(func(st *State) { st.Healthy = true })
+		r.SaveLaunched()
+		r.SaveHandover(func(h *Handover) { h.See("i-2") })
+		if standIns, _ := filepath.Glob(r.Store.RunPath("*.json")); r.Phase() != Unreadable || len(standIns) > 0 {
+			t.Errorf("with no %s.json to read, the phase is %s, and %q stand in", name, r.Phase(), standIns)
+		}
+	}
+}
+
+func TestAnImageOfAnInstanceInReserveIsNot(t *testing.T) {
+	r := newRecords(t, "i-1")
+	r.SaveHandover(func(h *Handover) { h.Step = HandedOver })
+	baked := Records{r.Store, "i-2", r.Log}
+	if r.Phase() != InReserve || baked.Phase() != Launching {
+		t.Errorf("the phases are %s and %s", r.Phase(), baked.Phase())
 	}
 }

@@ -1,8 +1,6 @@
 package state
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
 )
 
@@ -15,6 +13,8 @@ const (
 	Detaching  HandoverStep = "detaching"
 	HandedOver HandoverStep = "handed over"
 	TakingBack HandoverStep = "taking back"
+	// Refused has stopped nothing, and lasts only while the node says so.
+	Refused HandoverStep = "refused"
 )
 
 // Handover is handover.json.
@@ -30,7 +30,9 @@ type Handover struct {
 }
 
 // GivingUp reports whether the volumes are meant for another instance.
-func (h Handover) GivingUp() bool { return h.Step != "" && h.Step != TakingBack }
+func (h Handover) GivingUp() bool {
+	return h.Step == Draining || h.Step == Detaching || h.Step == HandedOver
+}
 
 // See adds a value to Seen.
 func (h *Handover) See(value string) {
@@ -47,9 +49,6 @@ func (h Handover) of(instance string) Handover {
 	return h
 }
 
-// KeptDir holds the script and the files that an instance in reserve would start again with.
-func (s Store) KeptDir() string { return filepath.Join(s.Dir, "reserve") }
-
 // SaveHandover is Save for Handover.
 func (r Records) SaveHandover(change func(*Handover)) {
 	r.warn(r.Store.handover().Update(func(h *Handover) { *h = h.of(r.Instance); change(h) }))
@@ -58,12 +57,4 @@ func (r Records) SaveHandover(change func(*Handover)) {
 // CommitHandover is Commit for Handover.
 func (r Records) CommitHandover(change func(*Handover)) error {
 	return r.Store.handover().UpdateOnDisk(func(h *Handover) { *h = h.of(r.Instance); change(h) })
-}
-
-// EndHandover also removes what was kept for it, which may hold secrets.
-func (r Records) EndHandover() {
-	r.SaveHandover(func(h *Handover) { h.Step = "" })
-	if err := os.RemoveAll(r.Store.KeptDir()); err != nil {
-		r.Log.Warn(err)
-	}
 }

@@ -92,12 +92,11 @@ func (r Records) SaveHooksDue() {
 	r.SaveFacts(func(f *Facts) { f.Launched, f.Relaunching = false, f.Launched || f.Relaunching })
 }
 
-// SaveLaunched records that a launch is complete, and with it any take-back.
+// SaveLaunched records that a launch is complete, and when, unless it already was.
 func (r Records) SaveLaunched() {
-	if !r.Read().Launched() {
-		r.SaveFacts(func(f *Facts) { f.Launched, f.Relaunching, f.LaunchedAt = true, false, time.Now() })
-	}
-	if r.Read().Handover.Step == TakingBack {
-		r.EndHandover()
-	}
+	r.SaveFacts(func(f *Facts) {
+		if !f.Launched {
+			f.Launched, f.Relaunching, f.LaunchedAt = true, false, time.Now()
+		}
+	})
 }

@@ -12,6 +12,7 @@ import (
 	"nodeagent/agent/internal/state"
 	"nodeagent/internal/problem"
 	"nodeagent/volumes"
+	"nodeagent/volumes/poll"
 )
 
 // Feature leaves the work on each disk to the package volumes.
@@ -26,6 +27,7 @@ func Manager(n node.Node) *volumes.Manager {
 		EC2: n.AWS.EC2, InstanceID: n.InstanceID, Zone: n.Zone, NodeID: n.NodeID,
 		Intents: intents{n.Records}, MayAttach: n.CheckStaying, Wait: n.Wait, Keep: filePaths(n), Configured: specsWithStore(n),
 		ReadySince: func() time.Time { return n.Records.Live().ReadySince },
+		SawHolders: func(holders []string) { n.Records.SaveLive(func(l *state.Live) { l.Holders = holders }) },
 	}
 }
 
@@ -38,10 +40,14 @@ func filePaths(n node.Node) (paths []string) {
 
 // Locked runs work while no other agent attaches, grows or detaches.
 func Locked(ctx context.Context, n node.Node, work func() error) error {
+	return locked(ctx, n, n.Records.Store.Lock, work)
+}
+
+func locked(ctx context.Context, n node.Node, lock func(context.Context, string, poll.Waiter) (func(), error), work func() error) error {
 	if err := host.CheckMountNamespace(); err != nil {
 		return err
 	}
-	unlock, err := n.Records.Store.Lock(ctx, "volumes", n.Wait)
+	unlock, err := lock(ctx, "volumes", n.Wait)
 	if err != nil {
 		return err
 	}
@@ -56,7 +62,14 @@ func attach(ctx context.Context, b node.Boot) error {
 	}
 	b.Journal.Enter("volumes")
 	return Locked(ctx, b.Node, func() error {
-		// Only now, since the agent that held the lock may have found the volumes.
+		// Only now, since the agent that held the lock may have found the volumes, or handed them over.
+		if err := b.CheckNotInReserve(); err != nil {
+			return err
+		}
+		// Whoever has had them meanwhile has taken the node's name too.
+		if b.Records.Facts().DNSRecord != "" && Held(b.Node) < len(Movable(b.Node)) {
+			b.Records.SaveFacts(func(f *state.Facts) { f.DNSRecord = "" })
+		}
 		wanted, err := pick(b.Node, b.Only)
 		if err != nil {
 			return err
@@ -85,7 +98,7 @@ func attachSelection(ctx context.Context, n node.Node, wanted selection) error {
 	}
 	if len(wanted.volumes) > 0 {
 		found, err := manager.Attach(ctx, wanted.volumes)
-		remember(n, found)
+		saveVolumes(n, found)
 		if err != nil {
 			return err
 		}
@@ -104,12 +117,17 @@ func cancelLeaving(ctx context.Context, b node.Boot) {
 }
 
 func attachStore(ctx context.Context, n node.Node, manager *volumes.Manager, spec volumes.Spec) error {
-	found, err := manager.AttachStore(ctx, spec)
+	formatting := *manager
+	formatting.Intents = storeIntents{intents{n.Records}, n}
+	found, err := formatting.AttachStore(ctx, spec)
 	entry := &state.Volume{Name: spec.Name, Mount: spec.Mount, ID: found.ID, Disk: found.Disk}
 	switch {
 	case errors.Is(err, volumes.ErrNoStore) && !n.Config.InstanceStore.Required:
 		n.Log.Infof("the instance type %s has no instance store, so nothing is mounted on %s", n.InstanceType, spec.Mount)
 		entry, err = nil, nil
+		if n.Records.Facts().InstanceStore != nil {
+			configureAgain(n)
+		}
 	case errors.Is(err, volumes.ErrNoStore):
 		err = noStore(n)
 	case err != nil:
@@ -117,6 +135,27 @@ func attachStore(ctx context.Context, n node.Node, manager *volumes.Manager, spe
 	}
 	n.Records.SaveFacts(func(f *state.Facts) { f.InstanceStore = entry })
 	return err
+}
+
+// storeIntents notes before each mkfs that what configure put on the instance store is gone.
+type storeIntents struct {
+	intents
+	node node.Node
+}
+
+func (i storeIntents) SetIntent(id, uuid string) error {
+	if uuid != "" {
+		configureAgain(i.node)
+	}
+	return i.intents.SetIntent(id, uuid)
+}
+
+func configureAgain(n node.Node) {
+	if n.Records.State().Configured {
+		n.Log.Warn("the instance store has lost its content, so `nodeagent run` has to configure the node again")
+		n.Records.SaveHooksDue()
+		n.Records.Save(func(st *state.State) { st.Configured, st.Healthy = false, false })
+	}
 }
 
 func noStore(n node.Node) error {
@@ -155,21 +194,6 @@ func pick(n node.Node, only []string) (picked selection, err error) {
 		}
 	}
 	return picked, nil
-}
-
-// Detach unmounts and detaches the volumes. The instance store stays, since no other instance can have it.
-func Detach(ctx context.Context, n node.Node) error {
-	return Locked(ctx, n, func() error {
-		stay := n.Records.StartLeaving("detached")
-		err := Manager(n).Detach(ctx, Specs(n))
-		if err != nil && CheckWorking(n) == nil {
-			stay()
-			return err
-		}
-		// The next holder of the volumes takes the node's name, too.
-		n.Records.SaveFacts(func(f *state.Facts) { f.DNSRecord = "" })
-		return err
-	})
 }
 
 // WithoutOwner names the disks whose owner does not exist yet.

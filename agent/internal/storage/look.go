@@ -11,6 +11,7 @@ import (
 	"nodeagent/agent/config"
 	"nodeagent/agent/internal/node"
 	"nodeagent/volumes"
+	"nodeagent/volumes/poll"
 )
 
 // growRetry is the pause after a grow that failed, which is seldom for a passing reason.
@@ -41,12 +42,10 @@ func followGrowth(ctx context.Context, n node.Node) {
 	notBefore := map[string]time.Time{}
 	for {
 		// A look at a volume would keep it busy for a `detach`.
-		if n.Records.Live().Leaving == "" {
+		if !n.Records.Phase().Away() {
 			growAll(ctx, n, notBefore)
 		}
-		select {
-		case <-time.After(n.Config.Health.Every):
-		case <-ctx.Done():
+		if !poll.Sleep(ctx, n.Config.Health.Every) {
 			return
 		}
 	}

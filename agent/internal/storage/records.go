@@ -67,9 +67,9 @@ func specsWithStore(n node.Node) []volumes.Spec {
 	return append(Specs(n), n.Config.InstanceStore.Spec)
 }
 
-// Remember lists every configured disk in the state, so that status can miss those that never came.
-func Remember(n node.Node) {
-	remember(n, nil)
+// SaveDisks lists every configured disk in the state, so that status can miss those that never came.
+func SaveDisks(n node.Node) {
+	saveVolumes(n, nil)
 	n.Records.SaveFacts(func(f *state.Facts) {
 		store := n.Config.InstanceStore
 		if store == nil || f.InstanceStore != nil && f.InstanceStore.Mount != store.Mount {
@@ -81,7 +81,7 @@ func Remember(n node.Node) {
 	})
 }
 
-func remember(n node.Node, found map[string]volumes.Ready) {
+func saveVolumes(n node.Node, found map[string]volumes.Ready) {
 	n.Records.Save(func(st *state.State) {
 		earlier := st.Volumes
 		st.Volumes = nil

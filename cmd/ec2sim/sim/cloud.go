@@ -137,6 +137,8 @@ type Instance struct {
 	// MetadataFaults are the HTTP statuses that the next requests get, one each, by path below /latest/
 	// or for "any". A 0 cuts the connection.
 	MetadataFaults map[string][]int
+	// StaleTags are shown by the metadata service alone.
+	StaleTags map[string]string
 	// ClockOff makes each service refuse the instance's signatures as expired.
 	ClockOff bool
 	// HiddenDevices are device names that are taken, though no volume shows them.

@@ -78,8 +78,11 @@ func (i *Instance) metadata() map[string]string {
 			i.accessKey(), time.Now().Add(6*time.Hour).UTC().Format(time.RFC3339))
 	}
 	if !i.TagsOff {
-		items["meta-data/tags/instance"] = strings.Join(slices.Sorted(maps.Keys(i.Tags)), "\n")
-		for key, value := range i.Tags {
+		tags := map[string]string{}
+		maps.Copy(tags, i.Tags)
+		maps.Copy(tags, i.StaleTags)
+		items["meta-data/tags/instance"] = strings.Join(slices.Sorted(maps.Keys(tags)), "\n")
+		for key, value := range tags {
 			items["meta-data/tags/instance/"+key] = value
 		}
 	}

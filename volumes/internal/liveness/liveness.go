@@ -20,7 +20,7 @@ const (
 	leastAvailable = 16 << 20
 
 	diskRemedy = "look at the volume's status checks in EC2, and at `dmesg`"
-	fullRemedy = "delete files, or enlarge the volume"
+	fullRemedy = "enlarge the volume, or let the service free space with its own tools; never delete a database's files by hand"
 )
 
 // The conditions.
