@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"maps"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 var snapshotActions = map[string]action{
 	"CreateSnapshots":   {(*Cloud).createSnapshots, (*Cloud).createSnapshotsResources},
+	"CopySnapshot":      {(*Cloud).copySnapshot, (*Cloud).copySnapshotResources},
 	"DescribeSnapshots": {perform: (*Cloud).describeSnapshots},
 	"DeleteSnapshot":    {(*Cloud).deleteSnapshot, (*Cloud).namedSnapshot},
 	"CreateVolume":      {(*Cloud).createVolume, (*Cloud).createVolumeResources},
@@ -21,13 +23,18 @@ type Snapshot struct {
 	ID, Volume string
 	Tags       map[string]string
 	// State is pending, completed or error.
-	State   string
-	Started time.Time
+	State, StateMessage string
+	Started             time.Time
+	// Region is empty for the account's own.
+	Region string
+	// InUse makes EC2 refuse to delete it, as for an image's root.
+	InUse bool
 
 	size      int64
 	encrypted bool
 	kmsKey    string
-	image     *os.File
+	// image is nil for a snapshot with no content.
+	image *os.File
 	// listed is when the call was made, even if a test moves Started.
 	listed time.Time
 }
@@ -38,8 +45,12 @@ type SnapshotRules struct {
 	StayPending bool
 	// Interval is the least time between two snapshots of a volume. EC2's is 15 s.
 	Interval time.Duration
-	// UnusableKey is a KMS key whose new volumes are accepted, and then vanish.
+	// UnusableKey is a KMS key whose new volumes are accepted, and then vanish, and whose copies fail.
 	UnusableKey string
+	// CopiesStayPending leaves new copies pending.
+	CopiesStayPending bool
+	// ClockAhead is how far the times of snapshots, and the dates of replies, are ahead of this machine's clock.
+	ClockAhead time.Duration
 }
 
 // snapshotStore holds the account's snapshots. Its zero value is ready for use.
@@ -47,6 +58,8 @@ type snapshotStore struct {
 	all      []*Snapshot
 	rules    SnapshotRules
 	requests []volumeRequest
+	// oneRegion serves every region as the account's own.
+	oneRegion bool
 }
 
 func (s *snapshotStore) close() {
@@ -71,6 +84,16 @@ func (c *Cloud) snapshot(id string) (*Snapshot, *Fault) {
 	return nil, fault("InvalidSnapshot.NotFound", "The snapshot '%s' does not exist.", id)
 }
 
+// AddSnapshot adds a snapshot with no content, which is listed at once.
+func (c *Cloud) AddSnapshot(s *Snapshot) {
+	c.With(func() { s.ID, c.snapshots.all = c.newID("snap"), append(c.snapshots.all, s) })
+}
+
+func (c *Cloud) dateHeader() (date string) {
+	c.With(func() { date = time.Now().Add(c.snapshots.rules.ClockAhead).UTC().Format(http.TimeFormat) })
+	return date
+}
+
 // snapshotTags returns the tags of a snapshot, for the caller to read or change, or nil if there is none.
 func (c *Cloud) snapshotTags(id string) map[string]string {
 	if s, _ := c.snapshot(id); s != nil {
@@ -80,7 +103,7 @@ func (c *Cloud) snapshotTags(id string) map[string]string {
 }
 
 func (c *Cloud) namedSnapshot(r request) []resource {
-	return []resource{c.snapshotResource(r.form.Get("SnapshotId"))}
+	return []resource{c.snapshotResourceIn(c.regionOf(r), r.form.Get("SnapshotId"))}
 }
 
 type snapshotXML struct {
@@ -91,8 +114,9 @@ type snapshotXML struct {
 	KMSKey  string    `xml:"kmsKeyId,omitempty"`
 	Tags    []tagXML  `xml:"tagSet>item"`
 	// CreateSnapshots says state, and DescribeSnapshots says status.
-	State  string `xml:"state,omitempty"`
-	Status string `xml:"status,omitempty"`
+	State   string `xml:"state,omitempty"`
+	Status  string `xml:"status,omitempty"`
+	Message string `xml:"statusMessage,omitempty"`
 }
 
 type snapshotsXML struct {
@@ -101,7 +125,7 @@ type snapshotsXML struct {
 }
 
 func (s *Snapshot) xml(state, status string) snapshotXML {
-	return snapshotXML{s.ID, s.Volume, s.Started.UTC(), max(1, s.size>>30), s.kmsKey, tagsXML(s.Tags), state, status}
+	return snapshotXML{s.ID, s.Volume, s.Started.UTC(), max(1, s.size>>30), s.kmsKey, tagsXML(s.Tags), state, status, s.StateMessage}
 }
 
 // volumesToSnapshot selects by exclusion, as EC2 does.
@@ -146,7 +170,7 @@ func (c *Cloud) createSnapshots(r request) (any, *Fault) {
 		if slices.ContainsFunc(c.snapshots.all, func(s *Snapshot) bool { return s.Volume == v.ID && now.Sub(s.listed) < rules.Interval }) {
 			return nil, fault("SnapshotCreationPerVolumeRateExceeded", "The maximum per volume CreateSnapshot request rate has been exceeded.")
 		}
-		s := &Snapshot{ID: c.newID("snap"), Volume: v.ID, Tags: r.tagsOnCreation("snapshot"), State: "completed", Started: now,
+		s := &Snapshot{ID: c.newID("snap"), Volume: v.ID, Tags: r.tagsOnCreation("snapshot"), State: "completed", Started: now.Add(rules.ClockAhead),
 			size: v.Size, encrypted: v.Encrypted, kmsKey: v.KMSKey, listed: now}
 		// Which side wins is not documented, so this takes the worse case.
 		if r.form.Get("CopyTagsFromSource") == "volume" {
@@ -183,13 +207,13 @@ func checkNewTags(tags map[string]string) *Fault {
 
 func (c *Cloud) describeSnapshots(r request) (any, *Fault) {
 	var page snapshotsXML
-	ids := r.list("SnapshotId")
+	ids, region := r.list("SnapshotId"), c.regionOf(r)
 	for _, s := range c.snapshots.all {
 		passes, failure := r.passesFilters(s.Tags, map[string][]string{"volume-id": {s.Volume}, "status": {s.State}})
 		if failure != nil {
 			return nil, failure
 		}
-		if passes && time.Since(s.listed) >= c.Staleness && (len(ids) == 0 || slices.Contains(ids, s.ID)) {
+		if passes && s.Region == region && time.Since(s.listed) >= c.Staleness && (len(ids) == 0 || slices.Contains(ids, s.ID)) {
 			page.Snapshots = append(page.Snapshots, s.xml("", s.State))
 		}
 	}
@@ -198,9 +222,11 @@ func (c *Cloud) describeSnapshots(r request) (any, *Fault) {
 }
 
 func (c *Cloud) deleteSnapshot(r request) (any, *Fault) {
-	s, failure := c.snapshot(r.form.Get("SnapshotId"))
+	s, failure := c.snapshotIn(c.regionOf(r), r.form.Get("SnapshotId"))
 	if failure != nil {
 		return nil, failure
+	} else if s.InUse {
+		return nil, fault("InvalidSnapshot.InUse", "The snapshot %s is currently in use by an image.", s.ID)
 	}
 	c.snapshots.all = slices.DeleteFunc(c.snapshots.all, func(other *Snapshot) bool { return other == s })
 	s.image.Close()

@@ -34,7 +34,7 @@ func (c *Cloud) createVolume(r request) (any, *Fault) {
 			return earlier.volume.xml(earlier.volume.attachment(), earlier.volume.Tags), nil
 		}
 	}
-	s, failure := c.snapshot(r.form.Get("SnapshotId"))
+	s, failure := c.snapshotIn(c.regionOf(r), r.form.Get("SnapshotId"))
 	if failure != nil {
 		return nil, failure
 	}
@@ -67,6 +67,9 @@ func (c *Cloud) createVolume(r request) (any, *Fault) {
 }
 
 func copyImage(from, to *os.File) error {
+	if from == nil {
+		return nil
+	}
 	cp := exec.CommandContext(context.Background(), "cp", "--sparse=always", "/dev/fd/3", "/dev/fd/4")
 	cp.ExtraFiles = []*os.File{from, to}
 	if output, err := cp.CombinedOutput(); err != nil {
