@@ -88,7 +88,8 @@ func show(output *os.File, log *zap.SugaredLogger) {
 
 // mark heads a step's output in the log. A log that cannot be written stops no hook.
 func (r *relay) mark(step string, log *zap.SugaredLogger) {
-	if err := appendToLog(r.path, fmt.Sprintf("--- %s %s\n", time.Now().UTC().Format(time.RFC3339), step)); err != nil {
+	heading := fmt.Sprintf("--- %s %s\n", time.Now().UTC().Format(time.RFC3339), step)
+	if err := unlessFrozen(func() error { return appendToLog(r.path, heading) }); err != nil {
 		log.Warnf("the output of %s is not being kept: %v", step, err)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"go.uber.org/zap"
 )
@@ -34,20 +35,32 @@ func environment(more []string) []string {
 // memoryTempDir is for temporary files that cannot or must not go to the root disk.
 func (r Runner) memoryTempDir() string { return filepath.Join(r.RunDir, "tmp") }
 
-// withWorkingTempDir keeps here-documents and mktemp working when the root disk is full or read-only.
+// withWorkingTempDir keeps here-documents and mktemp working when the root disk is full, read-only or frozen.
 func (r Runner) withWorkingTempDir(env []string) []string {
-	if canWriteIn(cmp.Or(os.Getenv("TMPDIR"), "/tmp")) {
+	if unlessFrozen(func() error { return tryWriteIn(cmp.Or(os.Getenv("TMPDIR"), "/tmp")) }) == nil {
 		return env
 	}
 	return slices.Concat([]string{"TMPDIR=" + r.memoryTempDir()}, env)
 }
 
-func canWriteIn(dir string) bool {
+// unlessFrozen stops waiting for a write that blocks, since the next command may be the one that thaws its filesystem.
+func unlessFrozen(write func() error) error {
+	result := make(chan error, 1)
+	go func() { result <- write() }()
+	select {
+	case err := <-result:
+		return err
+	case <-time.After(time.Second):
+		return errors.New("its filesystem is frozen or stalled")
+	}
+}
+
+func tryWriteIn(dir string) error {
 	file, err := os.CreateTemp(dir, "nodeagent-")
 	if err != nil {
-		return false
+		return err
 	}
 	_ = os.Remove(file.Name()) // at worst, an empty file stays
 	_, err = file.Write(make([]byte, 128<<10))
-	return errors.Join(err, file.Close()) == nil
+	return errors.Join(err, file.Close())
 }
