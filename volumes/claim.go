@@ -163,7 +163,7 @@ func (m *Manager) resolve(ctx context.Context, all claims) error {
 	for i, c := range all {
 		problems = append(problems, c.withName(m.choose(c, matches[i])))
 	}
-	return errors.Join(append(problems, checkUnmixed(all.taggedRecords()))...)
+	return errors.Join(append(problems, checkUnmixed(all.records()))...)
 }
 
 // describe gets the record of a volume that was found without EC2.

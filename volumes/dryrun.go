@@ -78,7 +78,7 @@ func (m *Manager) PlanAttach(ctx context.Context, specs []Spec) ([]Plan, error) 
 
 // checkTogether finds what is wrong with no one volume.
 func (all claims) checkTogether(points map[string]string) error {
-	return errors.Join(all.distinct(), distinctMountPoints(points), checkUnmixed(all.taggedRecords()))
+	return errors.Join(all.distinct(), distinctMountPoints(points), checkUnmixed(all.records()))
 }
 
 // Rehearse reports whether another instance holds any of the volumes. If so, its error is what else would

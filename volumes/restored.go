@@ -38,10 +38,10 @@ func (m *Manager) selectable(c *claim, matches []ebs.Volume) (kept []ebs.Volume,
 	return kept, ignored
 }
 
-// taggedRecords returns what EC2 last said of the volumes that are selected by tags.
-func (all claims) taggedRecords() (records []ebs.Volume) {
+// records returns what EC2 last said of the volumes.
+func (all claims) records() (records []ebs.Volume) {
 	for _, c := range all {
-		if c.byTags() && c.record != nil {
+		if c.record != nil {
 			records = append(records, *c.record)
 		}
 	}
@@ -50,30 +50,33 @@ func (all claims) taggedRecords() (records []ebs.Volume) {
 
 func isRestored(v ebs.Volume) bool { return v.HasTag(tagRestoredFrom) && !v.HasTag(tagRetired) }
 
-// checkUnmixed refuses half of each set.
+// MixedVolumes is in the error of a node that refuses half of a restore. The published reason goes by it.
+const MixedVolumes = "a mix of old and new data"
+
+// checkUnmixed refuses half of each set. A volume that is selected by id counts too: a restore cannot redirect it.
 func checkUnmixed(records []ebs.Volume) error {
 	restored := slices.IndexFunc(records, isRestored)
 	retired := slices.IndexFunc(records, func(v ebs.Volume) bool { return v.HasTag(tagRetired) })
 	if restored < 0 || retired < 0 {
 		return nil
 	}
-	return problem.Refused("%s was restored from a backup but %s is retired, so the node would run on a mix of old and new data", records[restored].ID, records[retired].ID).
-		WithRemedy("let the restore replace this instance, or run `nodeagent detach` and then run again")
+	return problem.Refused("%s was restored from a backup but %s is retired, so the node would run on %s", records[restored].ID, records[retired].ID, MixedVolumes).
+		WithRemedy("let the restore replace this instance, or run `nodeagent detach` and then run again; if the config selects %s by id or by device, select it by tags", records[retired].ID)
 }
 
 // confirmUnmixed asks EC2 once more before the first mount, since the answer that chose the volumes may
 // have been stale. It asks nothing for a node that was never restored, or whose volumes were all in use before.
 func (m *Manager) confirmUnmixed(ctx context.Context, all claims) error {
-	tagged := slices.DeleteFunc(slices.Clone(all), func(c *claim) bool { return !c.byTags() })
-	if !slices.ContainsFunc(tagged, func(c *claim) bool { return c.id != c.LastID }) {
+	if !slices.ContainsFunc(all, func(c *claim) bool { return c.id != c.LastID }) {
 		return nil
 	}
-	leftOut := slices.DeleteFunc(newClaims(m.besides(all.specs())), func(c *claim) bool { return !c.byTags() || c.LastID == "" })
-	if len(leftOut) == 0 && (len(tagged) < 2 || !slices.ContainsFunc(tagged.taggedRecords(), isRestored)) {
+	leftOut := slices.DeleteFunc(newClaims(m.besides(all.specs())), func(c *claim) bool { return c.LastID == "" })
+	mayJoinOld := len(leftOut) > 0 && slices.ContainsFunc(all, func(c *claim) bool { return c.byTags() })
+	if !mayJoinOld && (len(all)+len(leftOut) < 2 || !slices.ContainsFunc(all.records(), isRestored)) {
 		return nil
 	}
 	var selectors []ebs.Selector
-	for _, c := range tagged {
+	for _, c := range all {
 		selectors = append(selectors, ebs.Selector{ID: c.id})
 	}
 	for _, c := range leftOut {
@@ -85,6 +88,6 @@ func (m *Manager) confirmUnmixed(ctx context.Context, all claims) error {
 			return err
 		}
 		elsewhere := func(v ebs.Volume) bool { return v.AttachmentTo(m.InstanceID) == nil }
-		return checkUnmixed(slices.Concat(slices.Concat(matches[:len(tagged)]...), slices.DeleteFunc(slices.Concat(matches[len(tagged):]...), elsewhere)))
+		return checkUnmixed(slices.Concat(slices.Concat(matches[:len(all)]...), slices.DeleteFunc(slices.Concat(matches[len(all):]...), elsewhere)))
 	})
 }
