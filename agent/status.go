@@ -55,6 +55,10 @@ type Status struct {
 	// LastBackup is when the newest complete set was made, and BackupError why the latest attempt failed.
 	LastBackup  time.Time `json:"last_backup,omitzero"`
 	BackupError string    `json:"backup_error,omitempty"`
+	// BackupWarning is why an old set could not be deleted.
+	BackupWarning string `json:"backup_warning,omitempty"`
+	// BackupCopy is nil without backup.copy.
+	BackupCopy *BackupCopyStatus `json:"backup_copy,omitempty"`
 	// Files lists those of the config's files that are stale, or whose on_change is owed.
 	Files []FileStatus `json:"files,omitempty"`
 
@@ -106,6 +110,7 @@ func ReadStatus() (*Status, error) {
 		Command: latestCommand(now.Saved.Runs), State: "never-run", Continued: now.Saved.Continued,
 		Volumes: volumeStatuses(now.Volumes), Timings: []Timing{},
 		LastBackup: now.Live.Backup.Newest, BackupError: now.Live.Backup.Error, snapshot: now,
+		BackupWarning: now.Live.Backup.PruneError, BackupCopy: backupCopyStatus(now.Live.Backup),
 	}
 	s.Leader, s.Files = now.Leads(), files.Faults(state.System, s.InstanceID)
 	if now.Phase() == state.InReserve {

@@ -42,9 +42,39 @@ func (p *page) backupSet(set *agent.BackupSet) {
 		return
 	}
 	p.line("%s of %s holds the data as of %s, and is %s.", set.Set, set.Group, setTime(set.Time), set.State)
+	if set.Unhealthy {
+		p.line("The node was not healthy, and the set is tagged so.")
+	}
 	var rows [][]string
 	for _, v := range set.Volumes {
 		rows = append(rows, []string{"  " + v.Name, v.ID, v.Snapshot})
 	}
 	p.table(rows)
+}
+
+func (p *page) backupStatus(s *agent.Status) {
+	if !s.LastBackup.IsZero() {
+		p.line("The newest complete backup is from %s", moment(s.LastBackup))
+	}
+	if s.BackupError != "" {
+		p.line("%s %s", p.paint(red, "The last backup failed:"), s.BackupError)
+	}
+	if s.BackupWarning != "" {
+		p.line("%s %s", p.paint(yellow, "Warning: an old backup could not be deleted:"), s.BackupWarning)
+	}
+	copies := s.BackupCopy
+	if copies == nil {
+		return
+	}
+	if copies.Newest.IsZero() {
+		p.line("No complete copy is known in %s", copies.Region)
+	} else {
+		p.line("The newest complete copy in %s is of the backup from %s", copies.Region, moment(copies.Newest))
+	}
+	if !copies.UncopiedSince.IsZero() {
+		p.line("%s the backup from %s has no complete copy yet", p.paint(yellow, "The copy lags:"), moment(copies.UncopiedSince))
+	}
+	if copies.Error != "" {
+		p.line("%s %s", p.paint(red, "The last copy failed:"), copies.Error)
+	}
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 const (
 	recordedCommands = `before: "echo before >>/srv/commands", after: "echo after >>/srv/commands"`
 	setTag           = "nodeagent:backup:set"
+	kindTag          = "nodeagent:backup:kind"
 )
 
 // A database is a node in service on two volumes, with the role that iam-policy prints.
@@ -57,7 +59,9 @@ func (d *database) sets() (ids []string) {
 	snapshots := d.cloud.Snapshots()
 	d.cloud.With(func() {
 		for _, s := range snapshots {
-			ids = append(ids, s.Tags[setTag])
+			if s.Region == "" {
+				ids = append(ids, s.Tags[setTag])
+			}
 		}
 	})
 	return slices.Compact(ids)
@@ -184,106 +188,62 @@ func (d *database) untilCalls(action string, count int) {
 }
 
 func (d *database) untilStatus(text string, shown bool) {
-	d.until("status to change: "+text, func() bool { return strings.Contains(d.sh("nodeagent status"), text) == shown })
+	d.until("status to change: "+text, func() bool { return strings.Contains(d.sh("nodeagent status || true"), text) == shown })
 }
 
-func TestScheduleSurvivesReplacement(t *testing.T) {
-	d := newDatabase(t, "every: 1h, keep: 1")
-	d.backUp("manual")
-	d.start("nodeagent", "watch")
-	d.untilCalls("CreateSnapshots", 2)
-	watchOnReplacement := func() {
-		d.replace(sim.MachineOptions{})
-		d.configure(d.config)
-		d.run(0)
-		d.start("nodeagent", "watch")
-		d.until("the newest set to show", func() bool { return strings.Contains(d.sh("cat /run/nodeagent/live.json"), `"newest"`) })
-	}
-	watchOnReplacement()
-	calls := d.cloud.Count("")
-	time.Sleep(2 * time.Second) // only an absence can be shown this way
-	if len(d.sets()) != 2 || d.cloud.Count("") != calls {
-		t.Fatalf("with no set due, there are %d sets, and an idle watch made %d calls", len(d.sets()), d.cloud.Count("")-calls)
-	}
-	before := d.sets()
-	d.age(time.Hour)
-	watchOnReplacement()
-	d.untilCalls("DeleteSnapshot", 2)
-	if after := d.sets(); len(after) != 2 || after[0] != before[0] || after[1] == before[1] {
-		t.Errorf("the sets were %q, and are %q", before, after)
-	}
+// hourly is a schedule whose next time is half an hour away, so that no test meets it.
+func hourly() string {
+	return `every: 1h, at: "` + time.Now().UTC().Add(30*time.Minute).Format("15:04") + `"`
 }
 
-func TestScheduleKeepsTheLastSetOfALostVolume(t *testing.T) {
-	d := newDatabase(t, "every: 300ms, keep: 1")
-	d.start("nodeagent", "watch")
-	d.untilCalls("DeleteSnapshot", 2)
-	d.replace(sim.MachineOptions{})
-	last := d.sets()[len(d.sets())-1]
-	d.cloud.RemoveVolume(d.volumes[1])
-	d.volume("wal", "ext4", &sim.Volume{Size: 64 * mib})
-	d.configure(d.config)
-	d.run(0)
-	d.start("nodeagent", "watch")
-	d.untilCalls("DeleteSnapshot", d.cloud.Count("DeleteSnapshot")+8)
-	if sets := d.sets(); sets[0] != last {
-		t.Errorf("the sets are %q, want %s first", sets, last)
-	}
-}
-
-func TestScheduleReportsAndClearsAFailedSet(t *testing.T) {
-	d := newDatabase(t, "every: 1h, keep: 1")
-	d.cloud.SetSnapshotRules(sim.SnapshotRules{StayPending: true})
-	d.start("nodeagent", "watch")
-	d.untilCalls("CreateSnapshots", 1)
-	failed := d.sets()[0]
-	d.setState(failed, "error")
-	d.untilStatus("could not complete "+failed, true)
-	d.until("another set in its place", func() bool { sets := d.sets(); return len(sets) == 1 && sets[0] != failed })
-	d.setState(d.sets()[0], "completed")
-	d.untilStatus("could not complete", false)
-}
-
-func TestScheduleStopsWhileAVolumeIsRetired(t *testing.T) {
-	d := newDatabase(t, "every: 300ms")
-	p := d.start("nodeagent", "watch")
-	d.untilCalls("CreateSnapshots", 3)
-	d.cloud.With(func() { d.volumes[1].Tags["nodeagent:retired"] = "" })
-	d.untilStatus("is retired", true)
-	d.check(p.Kill())
-	d.wait(p)
-	before := d.sets()
-	d.configure(strings.Replace(d.config, "every:", "keep: 1, every:", 1))
-	d.start("nodeagent", "watch")
-	d.untilCalls("DescribeSnapshots", d.cloud.Count("DescribeSnapshots")+3)
-	if !slices.Equal(d.sets(), before) || d.cloud.Count("DeleteSnapshot") > 0 {
-		t.Errorf("the sets were %q, and are %q, after %d deletions", before, d.sets(), d.cloud.Count("DeleteSnapshot"))
-	}
-}
-
-func TestScheduleSparesASetThatIsRetaggedDuringABackup(t *testing.T) {
-	const kindTag = "nodeagent:backup:kind"
-	d := newDatabase(t, "every: 1h, keep: 1")
-	kept := d.backUp("monday")
-	d.backUp("tuesday")
-	d.age(time.Hour)
+// snapshotsOf returns a set's snapshots in a region, where "" is the node's own.
+func (d *database) snapshotsOf(set, region string) (found []*sim.Snapshot) {
 	snapshots := d.cloud.Snapshots()
 	d.cloud.With(func() {
+		found = slices.DeleteFunc(snapshots, func(s *sim.Snapshot) bool { return s.Tags[setTag] != set || s.Region != region })
+	})
+	return found
+}
+
+// oldSet makes a scheduled set of the given age.
+func (d *database) oldSet(text string, age time.Duration) string {
+	set := d.backUp(text)
+	snapshots := d.snapshotsOf(set, "")
+	d.cloud.With(func() {
 		for _, s := range snapshots {
-			s.Tags[kindTag] = "scheduled"
-		}
-		d.cloud.Intercept = func(action string, _ bool) bool {
-			if action == "CreateSnapshots" {
-				d.cloud.With(func() { snapshots[0].Tags[kindTag] = "manual" })
-			}
-			return false
+			s.Tags[kindTag], s.Started = "scheduled", s.Started.Add(-age)
 		}
 	})
-	d.start("nodeagent", "watch")
-	d.until("tuesday's set to go", func() bool {
-		return !slices.ContainsFunc(d.cloud.Snapshots(), func(s *sim.Snapshot) bool { return slices.Contains(snapshots[2:], s) })
-	})
-	if deletions := d.cloud.Count("DeleteSnapshot"); deletions != 2 || d.sets()[0] != kept {
-		t.Errorf("after %d deletions the sets are %q, want 2 and %s first", deletions, d.sets(), kept)
+	return set
+}
+
+func (d *database) untilGone(set, region string) {
+	d.until(set+" to be deleted", func() bool { return len(d.snapshotsOf(set, region)) == 0 })
+}
+
+func (d *database) wantKept(region string, sets ...string) {
+	for _, set := range sets {
+		if count := len(d.snapshotsOf(set, region)); count != len(d.volumes) {
+			d.fatalf("%s has %d snapshots", set, count)
+		}
+	}
+}
+
+func (d *database) untilMoreSets(count int) {
+	d.untilCalls("CreateSnapshots", d.cloud.Count("CreateSnapshots")+count)
+}
+
+func (d *database) stop(p *sim.Process) {
+	d.check(p.Kill())
+	d.wait(p)
+}
+
+// wantOutput runs a command, whatever its exit code, and matches what it prints against regular expressions.
+func (d *database) wantOutput(command string, patterns ...string) {
+	output := d.sh(command + " 2>&1 || true")
+	for _, pattern := range patterns {
+		if !regexp.MustCompile(pattern).MatchString(output) {
+			d.fatalf("%s printed nothing like %q:\n%s", command, pattern, output)
+		}
 	}
 }

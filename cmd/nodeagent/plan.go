@@ -25,6 +25,8 @@ func (p *page) plan(plan *agent.Plan, fails bool) {
 			if step.KnownAfter != "" {
 				uncertain++
 				p.line("  %s %-7s %s (known after %s)", p.paint(yellow, "?"), step.Action, step.Detail, step.KnownAfter)
+			} else if step.Action == "keep" {
+				p.line("    %-7s %s", step.Action, step.Detail)
 			} else {
 				certain++
 				p.line("  %s %-7s %s", p.paint(green, "+"), step.Action, step.Detail)

@@ -63,12 +63,7 @@ func (p *page) status(s *agent.Status) {
 	if s.WaitingFor != "" {
 		p.line("Waiting for %s, since %s", s.WaitingFor, moment(s.WaitingSince))
 	}
-	if !s.LastBackup.IsZero() {
-		p.line("The newest complete backup is from %s", moment(s.LastBackup))
-	}
-	if s.BackupError != "" {
-		p.line("%s %s", p.paint(red, "The last backup failed:"), s.BackupError)
-	}
+	p.backupStatus(s)
 	for _, file := range s.Files {
 		p.line("%s", p.paint(red, file.String()))
 	}

@@ -36,3 +36,35 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has missed two backups. Run `nodeagent status` there."
+
+      # Every node with backup.copy has the first metric. The hours let a copy complete.
+      - alert: NodeagentBackupCopyOverdue
+        expr: >-
+          nodeagent_backup_copy_failed
+          unless time() - nodeagent_backup_copy_last_success_timestamp_seconds < 2 * nodeagent_backup_interval_seconds
+        for: 3h
+        labels: {severity: warning}
+        annotations:
+          summary: "The other region lacks the last two backups of {{ $labels.instance }}. Run `nodeagent status` there."
+
+      # A set can be complete although backup.after keeps failing, and the service is still paused.
+      - alert: NodeagentBackupFailing
+        expr: nodeagent_backup_failed == 1 or nodeagent_backup_prune_failed == 1 or nodeagent_backup_copy_failed == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot make, copy or delete a backup. Run `nodeagent status` there."
+
+      - alert: NodeagentFileStale
+        expr: nodeagent_files_stale > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "A file on {{ $labels.instance }} could not be brought up to date with its source. Run `nodeagent status` there."
+
+      - alert: NodeagentOnChangeFailing
+        expr: nodeagent_files_on_change_owed > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "on_change has not succeeded on {{ $labels.instance }}, so the service may still use a file's old value."

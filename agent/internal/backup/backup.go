@@ -2,14 +2,16 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"nodeagent/agent/internal/backupset"
 	"nodeagent/agent/internal/node"
-	"nodeagent/hooks"
+	"nodeagent/agent/internal/state"
 	"nodeagent/internal/problem"
 	"nodeagent/volumes/awserr"
 	"nodeagent/volumes/poll"
@@ -17,9 +19,7 @@ import (
 
 const (
 	// lockName differs from the name of the record, whose file has a lock of its own.
-	lockName      = "backup-run"
-	beforeCommand = "backup.before"
-	afterCommand  = "backup.after"
+	lockName = "backup-run"
 
 	// resumeWindow is how long after its call an interrupted backup is finished, rather than made again.
 	// Later, its set is too old to pass for the one that is asked for.
@@ -34,6 +34,8 @@ type Result struct {
 	// State is pending or complete.
 	State   string   `json:"state"`
 	Volumes []Volume `json:"volumes"`
+	// Unhealthy says that the node was not healthy, so retention counts the set apart.
+	Unhealthy bool `json:"unhealthy,omitempty"`
 	// PauseSeconds is from the end of `before` to the start of `after`.
 	PauseSeconds float64 `json:"pause_seconds"`
 }
@@ -46,7 +48,7 @@ type Volume struct {
 }
 
 func newResult(set backupset.Set, pause time.Duration) *Result {
-	result := &Result{Set: set.ID, Group: set.Group, Time: set.Time, State: string(set.State()), PauseSeconds: pause.Seconds()}
+	result := &Result{Set: set.ID, Group: set.Group, Time: set.Time, State: string(set.State()), Unhealthy: set.Unhealthy, PauseSeconds: pause.Seconds()}
 	for _, member := range set.Members {
 		result.Volumes = append(result.Volumes, Volume{member.Name, member.Volume, set.Snapshots[member.Volume].ID})
 	}
@@ -67,57 +69,80 @@ func Run(ctx context.Context, n node.Node, wait bool) (*Result, error) {
 
 // take makes one set, and records how that went. The set is empty unless one was made.
 func take(ctx context.Context, n node.Node, kind string) (set backupset.Set, pause time.Duration, err error) {
+	n, flush := withQueuedLog(n)
+	defer flush()
 	lockCtx, cancel := context.WithTimeout(ctx, n.Config.Timeout)
 	defer cancel()
-	unlock, err := n.Records.Store.Lock(lockCtx, lockName, n.Wait)
+	unlock, err := lock(lockCtx, n)
 	if err != nil {
 		return set, 0, err
 	}
 	defer unlock()
-	runOwedAfter(ctx, n)
-	set, pause, err = takeLocked(ctx, n, kind)
+	if readRecord(n).AfterOwed && mayStartService(n) {
+		runOwedAfter(ctx, n)
+	}
+	var afterErr error
+	target, set, err := prepare(ctx, n, kind)
+	if err == nil && set.ID == "" {
+		set, pause, err = target.snapshotAfterBefore(ctx, kind)
+		afterErr = runAfter(ctx, n)
+	}
+	if set.ID != "" {
+		recordMade(n, set)
+	}
 	// A scheduled set clears a failure only once it is complete, but no watch may be there to follow a manual one.
 	if err != nil && ctx.Err() == nil || err == nil && kind == backupset.Manual {
 		recordOutcome(n, err)
 	}
-	return set, pause, err
+	return set, pause, errors.Join(err, afterErr)
 }
 
-func takeLocked(ctx context.Context, n node.Node, kind string) (set backupset.Set, pause time.Duration, err error) {
-	target, err := inspect(ctx, n)
-	if err != nil {
-		return set, 0, err
+// lock keeps backups, and an owed `after`, apart.
+func lock(ctx context.Context, n node.Node) (unlock func(), err error) {
+	n.Records.Store.FreeIfKilled(lockName)
+	return n.Records.Store.Lock(ctx, lockName, n.Wait)
+}
+
+// prepare does all that can be done before `before`. It returns a set if an interrupted backup has made one.
+func prepare(ctx context.Context, n node.Node, kind string) (t target, resumed backupset.Set, err error) {
+	if t, err = inspect(ctx, n); err != nil {
+		return t, resumed, err
 	}
-	if last := readRecord(n).Call; last.Kind == kind && !last.Settled && time.Since(last.At).Abs() < resumeWindow {
-		if set, err = target.lookFor(ctx, last.Set, last.At.Add(listingTime)); err != nil {
-			return set, 0, err
+	r := readRecord(n)
+	if last := r.Call; last.Kind == kind && !last.Settled && time.Since(last.At).Abs() < resumeWindow && !slices.Contains(r.Late, last.Set) {
+		set, err := t.lookFor(ctx, last.Set, last.At.Add(listingTime))
+		if err != nil {
+			return t, resumed, err
 		}
-		if set.ID != "" && set.State() != backupset.Failed {
+		if set.ID != "" && set.State() != backupset.Failed && set.Covers(configuredIDs(n)) {
 			n.Log.Warnf("an interrupted backup made %s %s ago, so no second set is made; for newer data, run the backup again", set.ID, time.Since(last.At).Round(time.Second))
-			updateRecord(n, func(r *record) { r.Call.Settled, r.Call.Made = true, true })
-			return set, 0, nil
+			return t, set, nil
 		}
 	}
-	settings := n.Config.Backup
-	if settings.Before != "" {
-		// Whatever is written now need not be written while the service waits.
-		if err := target.sync(ctx); err != nil {
-			return backupset.Set{}, 0, err
+	t.label.Unhealthy = !isHealthy(n)
+	if n.Config.Backup.Before == "" {
+		return t, resumed, nil
+	}
+	// `before` may stop the service, which is of no use if EC2 will refuse. A person who asks is told soon enough.
+	if kind == backupset.Scheduled {
+		if err := t.tryPermission(ctx, kind); err != nil {
+			return t, resumed, err
 		}
 	}
-	if settings.Before != "" || settings.After != "" {
-		updateRecord(n, func(r *record) { r.AfterOwed = true })
-	}
-	set, pause, err = target.snapshotAfterBefore(ctx, kind)
-	err = errors.Join(err, runAfter(ctx, n))
-	if set.ID != "" {
-		updateRecord(n, func(r *record) { r.Call.Settled, r.Call.Made = true, true })
-	}
-	return set, pause, err
+	// Whatever is written now need not be written while the service waits.
+	return t, resumed, t.sync(ctx)
 }
 
+// snapshotAfterBefore leaves `after` owed.
 func (t target) snapshotAfterBefore(ctx context.Context, kind string) (set backupset.Set, pause time.Duration, err error) {
-	if err := runCommand(ctx, t.Node, beforeCommand, t.Config.Backup.Before); err != nil {
+	settings := t.Config.Backup
+	updateRecord(t.Node, func(r *record) {
+		r.AfterOwed, r.HasAfter = r.AfterOwed || settings.Before != "" || settings.After != "", r.HasAfter || settings.After != ""
+		if kind == backupset.Scheduled && settings.Before != "" {
+			r.Pauses, r.PausedAt = r.Pauses+1, time.Now()
+		}
+	})
+	if err := runCommand(ctx, t.Node, beforeCommand, settings.Before); err != nil {
 		return set, 0, err
 	}
 	paused := time.Now()
@@ -126,34 +151,6 @@ func (t target) snapshotAfterBefore(ctx context.Context, kind string) (set backu
 	}
 	set, err = t.snapshot(ctx, kind)
 	return set, time.Since(paused), err
-}
-
-func runCommand(ctx context.Context, n node.Node, name, text string) error {
-	if text == "" {
-		return nil
-	}
-	_, err := n.RunCommand(ctx, hooks.Command{Name: name, Text: text}, n.Config.Backup.Timeout)
-	return err
-}
-
-// runAfter outlasts a signal. If this process does not see it end, it stays owed.
-func runAfter(ctx context.Context, n node.Node) error {
-	err := runCommand(context.WithoutCancel(ctx), n, afterCommand, n.Config.Backup.After)
-	updateRecord(n, func(r *record) { r.AfterOwed = false })
-	return err
-}
-
-// runOwedAfter tidies up after a backup that was killed. It needs the lock.
-func runOwedAfter(ctx context.Context, n node.Node) {
-	if !readRecord(n).AfterOwed {
-		return
-	}
-	n.Log.Warnf("an earlier backup was interrupted, so %s runs now", afterCommand)
-	// Left running, `before` could undo what `after` does.
-	if err := errors.Join(n.Runner().EndCommand(beforeCommand), runAfter(ctx, n)); err != nil {
-		n.Log.Errorf("%v", err)
-		recordOutcome(n, err)
-	}
 }
 
 // awaitComplete is bounded by the config's timeout.
@@ -166,8 +163,7 @@ func awaitComplete(ctx context.Context, n node.Node, set backupset.Set) (backups
 		if err != nil {
 			return retryTransient(err)
 		}
-		listed, found := backupset.Find(sets, func(s backupset.Set) bool { return s.ID == set.ID })
-		if found && (listed.State() == backupset.Failed || len(listed.Snapshots) == len(listed.Members)) {
+		if listed := find(sets, set.ID); listed.ID != "" && (listed.State() == backupset.Failed || len(listed.Snapshots) == len(listed.Members)) {
 			set, lastWhole = listed, time.Now()
 		}
 		switch {
@@ -184,7 +180,7 @@ func awaitComplete(ctx context.Context, n node.Node, set backupset.Set) (backups
 	if errors.Is(err, poll.ErrTimeout) {
 		return set, problem.New("%w", err).WithRemedy("EC2 carries on without this command, and --timeout makes it wait longer")
 	} else if err == nil {
-		announceNewest(n, set)
+		show(n, func(b *state.Backup) { b.Newest = set.Time })
 	}
 	return set, err
 }
@@ -202,7 +198,11 @@ func progress(set backupset.Set) string {
 }
 
 func failedInEC2(set backupset.Set) error {
-	return problem.New("EC2 could not complete %s", set.ID).WithRemedy("see its snapshots' state messages in EC2, and check the volumes' KMS key")
+	message := ""
+	for _, member := range set.Members {
+		message = cmp.Or(message, set.Snapshots[member.Volume].StateMessage)
+	}
+	return problem.New("EC2 could not complete %s: %s", set.ID, cmp.Or(message, "it gives no reason")).WithRemedy("check that the KMS key is enabled, and that the role may use it")
 }
 
 func retryTransient(err error) error {

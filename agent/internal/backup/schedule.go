@@ -3,252 +3,244 @@ package backup
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
+	"sync"
 	"time"
-
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	"go.uber.org/zap"
 
 	"nodeagent/agent/internal/backupset"
 	"nodeagent/agent/internal/node"
 	"nodeagent/agent/internal/state"
-	"nodeagent/volumes/awserr"
+	"nodeagent/internal/problem"
 	"nodeagent/volumes/poll"
 )
 
 const (
-	// recordPace is how soon watch notices a backup that was killed. It reads one small file.
+	// recordPace is how soon watch notices another backup, or other volumes. It reads small files.
 	recordPace = time.Second
-	// A failure is retried after firstRetry, and then twice as late each time, up to lastRetry or `every`.
+	// A failure is retried after firstRetry, and then twice as late each time, up to lastRetry.
+	// Once `before` has run, which may stop the service, the waits start at lastRetry.
 	firstRetry = 5 * time.Second
 	lastRetry  = 15 * time.Minute
-	// unlistedTime is how long a set that was just made counts although EC2 does not list it.
+	// unlistedTime is how long a set that was just asked for is expected although EC2 does not list it.
 	unlistedTime = time.Minute
 	// idleTime is how often a node with no schedule looks at its sets, which a person may have deleted.
 	idleTime = 24 * time.Hour
 )
 
-// A schedule is the duty in watch. Between its rounds it calls no AWS API.
+// A schedule is the duty in watch that makes sets. Between its rounds it calls no AWS API.
 type schedule struct {
 	node.Node
-	// next is when the next round is due, and notBefore is the earliest time for another attempt at a set.
-	next, notBefore time.Time
+	upkeep  *upkeep
+	started time.Time
+	cluster string
+	// next is when the next round is due, by this machine's monotonic clock.
+	next time.Time
 	// attempts counts the tries at a set since one was complete, and troubles the rounds in a row that failed.
 	attempts, troubles int
-	// followed is the latest call that a round has known of.
+	// attempted is the time of the latest try, by EC2's clock.
+	attempted time.Time
+	// followed and volumes are the latest call and the volume ids that a round has known of.
 	followed call
-	// unlisted is the scheduled set that was last made, until EC2 has listed it.
-	unlisted call
+	volumes  []string
+	made     madeSet
+}
+
+// A madeSet is the scheduled set that was last made.
+type madeSet struct {
+	id string
+	// at is by this node's reading of EC2's clock, which can be a second off. EC2 may then date the set just
+	// before its period, and it must count all the same.
+	at     time.Time
+	listed bool
 }
 
 func watch(ctx context.Context, n node.Node) {
+	show(n, func(b *state.Backup) {
+		b.Every, b.CopyRegion, b.CopyError, b.PruneError = n.Config.Backup.Every, n.Config.Backup.Copy.Region, "", ""
+	})
 	if !n.Config.Backup.Enabled {
 		return
 	}
-	n.Records.Announce(func(l *state.Live) { l.Backup.Every = n.Config.Backup.Every })
-	s := &schedule{Node: n}
-	if last := readRecord(n).Call; last.Kind == backupset.Scheduled && last.Made {
-		s.unlisted = last
-	}
-	pace := func(time.Duration) time.Duration {
-		if wait := time.Until(s.next); wait > 0 {
-			return min(wait, recordPace)
-		}
-		return recordPace
-	}
-	_ = poll.Waiter{Log: zap.NewNop().Sugar()}.Until(ctx, pace, func() error { // it ends only with ctx
+	s := &schedule{Node: n, upkeep: newUpkeep(n), started: time.Now(), volumes: volumeIDs(n)}
+	var duties sync.WaitGroup
+	defer duties.Wait()
+	duties.Go(func() { keepRunningOwedAfter(ctx, n) })
+	duties.Go(func() { s.upkeep.run(ctx) })
+	for ctx.Err() == nil {
 		s.tick(ctx)
-		return poll.Pending("the next backup")
-	})
+		if wait := time.Until(s.next); wait > 0 {
+			poll.Sleep(ctx, min(wait, recordPace))
+		} else {
+			poll.Sleep(ctx, recordPace)
+		}
+	}
 }
 
 func (s *schedule) tick(ctx context.Context) {
-	r := readRecord(s.Node)
-	if r.AfterOwed {
-		s.rescue(ctx)
+	r, volumes := readRecord(s.Node), volumeIDs(s.Node)
+	// Another process has made a set, or has left one that EC2 may take late.
+	hasNews := r.Call.Set != s.followed.Set && (r.Call.Made || slices.Contains(r.Late, r.Call.Set))
+	if !slices.Equal(volumes, s.volumes) {
+		s.volumes, s.made, s.next = volumes, madeSet{}, time.Time{}
 	}
-	manualSetMade := r.Call.Made && r.Call.Set != s.followed.Set
-	if !manualSetMade && time.Now().Before(s.next) || !s.isServing() {
+	if !hasNews && time.Now().Before(s.next) || !isServing(s.Node) {
 		return
 	}
-	s.followed = r.Call
-	next, err := s.round(ctx)
+	wait, err := s.round(ctx)
 	if ctx.Err() != nil {
 		return
 	}
-	trouble := ""
 	if err == nil {
-		s.troubles = 0
+		s.troubles, err = 0, s.checkConfigIsCurrent()
 	} else {
+		wait = min(backoff(s.troubles), cmp.Or(s.Config.Backup.Every, lastRetry))
+		s.troubles, s.followed = s.troubles+1, r.Call
+	}
+	if err != nil {
 		s.Log.Warnf("backup: %v", err)
-		trouble, next = err.Error(), time.Now().Add(s.backoff(s.troubles))
-		s.troubles++
 	}
 	// Even with the shortest `every`, rounds do not follow each other without a pause.
-	s.next = later(next, time.Now().Add(50*time.Millisecond))
-	s.Records.Announce(func(l *state.Live) { l.Backup.Error = cmp.Or(trouble, readRecord(s.Node).Failure.Error) })
+	s.next = time.Now().Add(max(wait, 50*time.Millisecond))
+	showError(s.Node, errorText(err))
 }
 
-// rescue runs `after` for a backup that was killed. One that is alive holds the lock.
-func (s *schedule) rescue(ctx context.Context) {
-	once, cancel := context.WithCancel(ctx)
-	cancel()
-	if unlock, err := s.Records.Store.Lock(once, lockName, s.Wait); err == nil {
-		defer unlock()
-		runOwedAfter(ctx, s.Node)
+// checkConfigIsCurrent finds a volume that a `run` has added since watch read the config.
+func (s *schedule) checkConfigIsCurrent() error {
+	own := configuredIDs(s.Node)
+	if i := slices.IndexFunc(s.volumes, func(id string) bool { return !slices.Contains(own, id) }); i >= 0 && s.Config.Backup.Every > 0 {
+		return problem.New("the scheduled sets leave out %s, which is not in the config that watch has read", s.volumes[i]).
+			WithRemedy("run `systemctl restart nodeagent-watch`")
 	}
+	return nil
 }
 
-// isServing is false before the launch, when the data may be only half set up, and after a detach.
-func (s *schedule) isServing() bool {
-	hasLaunch := s.Config.Lifecycle.LaunchHook != "" || s.Config.Hooks.Script != ""
-	_, notAttached := placesOf(s.Node)
-	return s.Records.Live().Leaving == "" && (s.Records.Facts().Launched || !hasLaunch && notAttached == nil)
-}
-
-func (s *schedule) backoff(failures int) time.Duration {
-	return min(firstRetry<<min(failures, 10), lastRetry, cmp.Or(s.Config.Backup.Every, lastRetry))
-}
-
-// round reads the sets, makes one if that is due, deletes those that have expired, and says when to look again.
-func (s *schedule) round(ctx context.Context) (next time.Time, err error) {
-	group, err := groupOf(s.Node)
+// round reads the sets, makes one if that is due, and says how long to wait for the next round.
+func (s *schedule) round(ctx context.Context) (wait time.Duration, err error) {
+	r := readRecord(s.Node)
+	sets, clock, err := listSets(ctx, s.Node, s.AWS.EC2)
 	if err != nil {
-		return next, err
+		return 0, err
 	}
-	sets, err := backupset.List(ctx, s.AWS.EC2, group)
-	if err != nil {
-		return next, err
-	}
+	sets = slices.DeleteFunc(sets, func(set backupset.Set) bool { return set.SourceRegion != "" })
+	s.follow(r.Call, sets, clock)
 	s.review(sets)
-	next = s.dueAt(sets)
-	if !time.Now().Before(next) {
-		s.attempt(ctx)
-		next = s.dueAt(sets)
-	}
-	if started, found := s.newestUnfinished(sets); found {
-		// A snapshot takes from seconds to hours, so the looks spread out with its age.
-		if look := time.Now().Add(min(max(time.Since(started)/4, 500*time.Millisecond), 5*time.Minute)); look.Before(next) {
-			next = look
+	wait = idleTime
+	if every := s.Config.Backup.Every; every > 0 {
+		if s.cluster == "" && !s.Config.Backup.HasAt && followsClock(s.Config.Backup) {
+			s.cluster = clusterOf(ctx, s.Node)
 		}
+		group, _ := groupOf(s.Node) // the list was made for it
+		p := newPeriod(s.Config.Backup, cmp.Or(s.cluster, group))
+		if now := clock.Now(); !now.Before(s.dueAt(p, sets, clock)) {
+			s.attempt(ctx, clock)
+		}
+		wait = s.dueAt(p, sets, clock).Sub(clock.Now())
 	}
-	return next, s.prune(ctx, group, sets)
+	s.upkeep.notify(sets, clock)
+	if age, found := s.newestUnfinished(sets, clock); found {
+		wait = min(wait, lookAgain(age))
+	}
+	return wait, nil
+}
+
+// follow keeps track of the latest call, which an earlier watch may have made.
+func (s *schedule) follow(last call, sets []backupset.Set, clock backupset.Clock) {
+	if last.Set != s.followed.Set && last.Made && last.Kind == backupset.Scheduled && !isListed(sets, last.Set) {
+		s.made = madeSet{id: last.Set, at: last.At.Add(time.Duration(clock))}
+	}
+	// A call that is still under way is news again when it has ended.
+	if last.Made || slices.Contains(readRecord(s.Node).Late, last.Set) {
+		s.followed = last
+	}
+	switch {
+	case isListed(sets, s.made.id) && find(sets, s.made.id).State() != backupset.Failed:
+		s.made.listed = true
+	case isListed(sets, s.made.id), s.made.listed, clock.Now().Sub(s.made.at).Abs() > unlistedTime:
+		s.made = madeSet{}
+	}
 }
 
 // review takes note of what EC2 has finished, or failed, since the last round.
 func (s *schedule) review(sets []backupset.Set) {
-	if slices.ContainsFunc(sets, func(set backupset.Set) bool { return set.ID == s.unlisted.Set && set.State() != backupset.Partial }) ||
-		time.Since(s.unlisted.At).Abs() > unlistedTime {
-		s.unlisted = call{}
-	}
-	complete, _ := backupset.Find(sets, func(set backupset.Set) bool { return set.State() == backupset.Complete })
-	announceNewest(s.Node, complete)
-	if last := readRecord(s.Node).Failure; complete.Time.After(last.At) {
+	r := readRecord(s.Node)
+	complete := newestBackup(sets, s.volumes, r.Late)
+	show(s.Node, func(b *state.Backup) { b.Newest = complete.Time })
+	if complete.ID != "" && (complete.ID == r.Call.Set && r.Failure.Error == "" || r.isSinceFailure(complete)) {
 		s.attempts = 0
-		if last.Error != "" {
-			recordOutcome(s.Node, nil)
-		}
+		updateRecord(s.Node, func(r *record) { r.Failure, r.Pauses = failure{}, 0 })
+		r.Failure = failure{}
 	}
-	failed, found := backupset.Find(sets, func(set backupset.Set) bool { return set.State() == backupset.Failed })
-	if found && failed.Time.After(complete.Time) && failed.Time.After(readRecord(s.Node).Failure.At) {
-		s.Log.Warnf("backup: %v", failedInEC2(failed))
-		recordOutcome(s.Node, failedInEC2(failed))
-	}
-}
-
-// dueAt goes by EC2, so that the schedule survives a replacement.
-func (s *schedule) dueAt(sets []backupset.Set) time.Time {
-	every := s.Config.Backup.Every
-	if every == 0 {
-		return time.Now().Add(idleTime)
-	}
-	newest, _ := backupset.Find(sets, func(set backupset.Set) bool {
-		return set.Kind == backupset.Scheduled && (set.State() == backupset.Complete || set.State() == backupset.Pending)
+	bad, found := backupset.Find(sets, func(set backupset.Set) bool {
+		return set.Time.After(complete.Time) && (set.State() == backupset.Failed || slices.Contains(r.Late, set.ID))
 	})
-	return later(later(newest.Time, s.unlisted.At).Add(every), s.notBefore)
+	if found && (r.Failure.Error == "" || bad.State() == backupset.Failed && r.isSinceFailure(bad)) {
+		err := failedInEC2(bad)
+		if bad.State() != backupset.Failed {
+			err = problem.New("EC2 may have taken %s after %s ran", bad.ID, afterCommand).WithRemedy("do not restore it; delete its snapshots")
+		}
+		s.Log.Warnf("backup: %v", err)
+		recordOutcome(s.Node, err)
+	}
 }
 
-func (s *schedule) attempt(ctx context.Context) {
+// dueAt goes by EC2's sets and EC2's clock, so that the schedule survives a replacement and a wrong clock.
+func (s *schedule) dueAt(p period, sets []backupset.Set, clock backupset.Clock) (due time.Time) {
+	r, own, now := readRecord(s.Node), configuredIDs(s.Node), clock.Now()
+	// The search ends at a late set of any kind, since `restore --set latest` must find a good one after it.
+	newest, _ := backupset.Find(sets, func(set backupset.Set) bool {
+		state := set.State()
+		return (state == backupset.Complete || state == backupset.Pending) && set.Time.Before(now.Add(time.Minute)) &&
+			(set.Kind == backupset.Scheduled && set.Covers(own) || slices.Contains(r.Late, set.ID))
+	})
+	isLate := slices.Contains(r.Late, newest.ID)
+	if newest.ID != "" && !isLate {
+		due = p.dueAfter(newest.Time)
+	}
+	if s.made.id != "" && (!isLate || !s.made.listed) {
+		due = later(due, p.dueAfter(s.made.at))
+	}
+	if s.attempted.Before(now.Add(time.Minute)) && s.attempts > 0 {
+		due = later(due, p.retryAfter(s.attempted, backoff(s.attempts-1)))
+	}
+	// One pause that was only interrupted, as by a restart of watch, is not yet a reason to wait.
+	pausedInVain := r.Pauses > 1 || r.Pauses == 1 && r.Failure.Error != "" && !isLate
+	if paused := r.PausedAt.Add(time.Duration(clock)); pausedInVain && paused.Before(now.Add(time.Minute)) {
+		due = later(due, p.retryAfter(paused, lastRetry<<min(r.Pauses-1, 10)))
+	}
+	return later(due, now.Add(-time.Second))
+}
+
+func (s *schedule) attempt(ctx context.Context, clock backupset.Clock) {
+	awaitCheck(ctx, s.Node, s.started)
 	set, _, err := take(ctx, s.Node, backupset.Scheduled)
+	s.followed = readRecord(s.Node).Call
+	s.attempts, s.attempted = s.attempts+1, clock.Now()
 	if set.ID != "" {
-		s.unlisted = readRecord(s.Node).Call
-		s.followed = s.unlisted
+		s.made = madeSet{id: set.ID, at: s.followed.At.Add(time.Duration(clock))}
+		s.attempted = s.made.at
 	}
 	if err != nil && ctx.Err() == nil {
 		s.Log.Warnf("the scheduled backup failed: %v", err)
 	}
-	s.notBefore = time.Now().Add(s.backoff(s.attempts))
-	s.attempts++
 }
 
-// newestUnfinished returns when the newest set began that is pending, or is made but not listed.
-func (s *schedule) newestUnfinished(sets []backupset.Set) (started time.Time, found bool) {
-	last := s.followed
-	listed := slices.ContainsFunc(sets, func(set backupset.Set) bool { return set.ID == last.Set && set.State() != backupset.Partial })
-	if last.Made && !listed && time.Since(last.At).Abs() < unlistedTime {
-		return last.At, true
+// newestUnfinished returns the age of the newest set that is pending, or that EC2 may be about to list.
+func (s *schedule) newestUnfinished(sets []backupset.Set, clock backupset.Clock) (age time.Duration, found bool) {
+	last, late := s.followed, readRecord(s.Node).Late
+	expected := last.Made && !isListed(sets, last.Set) || len(late) > 0 && !isListed(sets, late[len(late)-1])
+	if age := time.Since(last.At).Abs(); expected && age < unlistedTime {
+		return age, true
 	}
 	pending, found := backupset.Find(sets, func(set backupset.Set) bool { return set.State() == backupset.Pending })
-	return pending.Time, found
+	return clock.Now().Sub(pending.Time), found
 }
 
-func (s *schedule) prune(ctx context.Context, group string, sets []backupset.Set) error {
-	rule := backupset.Retention{Keep: backupset.Keep{Newest: s.Config.Backup.Keep}, Now: time.Now()}
-	expired := func(sets []backupset.Set) (old []backupset.Set) {
-		for _, verdict := range rule.Judge(sets) {
-			if verdict.Delete {
-				old = append(old, verdict.Set)
-			}
-		}
-		return old
-	}
-	for _, v := range s.Records.State().Volumes {
-		rule.Volumes = append(rule.Volumes, v.ID)
-	}
-	// The saved ids only spare a call when there is nothing to delete.
-	if len(expired(sets)) == 0 {
-		return nil
-	}
-	t, err := inspect(ctx, s.Node)
-	if err != nil {
-		return err
-	}
-	rule.Volumes = nil
-	for _, member := range t.label.Members {
-		rule.Volumes = append(rule.Volumes, member.Volume)
-	}
-	// A backup may have taken minutes since sets was read, and a person may have retagged or deleted one.
-	current, err := backupset.List(ctx, s.AWS.EC2, group)
-	if err != nil {
-		return err
-	}
-	reviewed := expired(sets)
-	var failures []error
-	for _, set := range expired(current) {
-		// One that has only just failed waits for the next round, which reports it first.
-		if !slices.ContainsFunc(reviewed, func(earlier backupset.Set) bool { return earlier.ID == set.ID }) {
-			continue
-		}
-		err := s.delete(ctx, set)
-		if awserr.Transient(err) {
-			return err
-		}
-		failures = append(failures, err) // one that is locked, or in use by an image, must not hold up the rest
-	}
-	return cmp.Or(failures...)
+// lookAgain spreads the looks at a snapshot out with its age, since one takes from seconds to hours.
+func lookAgain(age time.Duration) time.Duration {
+	return min(max(age/4, 500*time.Millisecond), 5*time.Minute)
 }
 
-func (s *schedule) delete(ctx context.Context, set backupset.Set) error {
-	for _, snapshot := range set.Snapshots {
-		_, err := s.AWS.EC2.DeleteSnapshot(ctx, &ec2.DeleteSnapshotInput{SnapshotId: &snapshot.ID})
-		if err != nil && awserr.Code(err) != "InvalidSnapshot.NotFound" {
-			return fmt.Errorf("delete %s of the old set %s: %w", snapshot.ID, set.ID, awserr.Explain(err))
-		}
-	}
-	s.Log.Infof("deleted the %s set %s", set.State(), set.ID)
-	return nil
-}
+func backoff(failures int) time.Duration { return min(firstRetry<<min(failures, 10), lastRetry) }
 
 func later(a, b time.Time) time.Time {
 	if a.After(b) {

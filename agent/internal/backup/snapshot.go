@@ -1,8 +1,10 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -29,8 +31,13 @@ func (t target) snapshot(ctx context.Context, kind string) (set backupset.Set, e
 		if err != nil {
 			return err
 		}
-		updateRecord(t.Node, func(r *record) { r.Call = call{Set: label.ID, Kind: kind, At: time.Now()} })
+		updateRecord(t.Node, func(r *record) {
+			r.Call, r.Unanswered = call{Set: label.ID, Kind: kind, At: time.Now()}, append(r.Unanswered, label.ID)
+		})
 		reply, callErr := t.AWS.EC2.CreateSnapshots(ctx, input)
+		if !mayHaveWorked(callErr) {
+			t.recordAnswer(label.ID)
+		}
 		if callErr == nil {
 			set, err = t.readReply(label, reply.Snapshots)
 			if err != nil {
@@ -39,8 +46,11 @@ func (t target) snapshot(ctx context.Context, kind string) (set backupset.Set, e
 			return err
 		}
 		if mayHaveWorked(callErr) && ctx.Err() == nil {
-			if set, err = t.lookFor(ctx, label.ID, time.Now().Add(listingTime)); err != nil || set.ID != "" {
+			if set, err = t.lookFor(ctx, label.ID, time.Now().Add(listingTime)); err != nil {
 				return err
+			} else if set.ID != "" {
+				t.recordAnswer(label.ID)
+				return nil
 			}
 		}
 		if ctx.Err() == nil {
@@ -55,6 +65,12 @@ func (t target) snapshot(ctx context.Context, kind string) (set backupset.Set, e
 		t.Log.Infof("made the %s backup %s", kind, set.ID)
 	}
 	return set, err
+}
+
+func (t target) recordAnswer(id string) {
+	updateRecord(t.Node, func(r *record) {
+		r.Unanswered = slices.DeleteFunc(r.Unanswered, func(other string) bool { return other == id })
+	})
 }
 
 // mayHaveWorked is false if EC2 said that it turned the call away.
@@ -83,6 +99,26 @@ func (t target) request(label backupset.Label) (*ec2.CreateSnapshotsInput, error
 	return input, err
 }
 
+// tryPermission makes the call as a dry run.
+func (t target) tryPermission(ctx context.Context, kind string) error {
+	label := t.label
+	label.ID, label.Kind = backupset.NewID(time.Now()), kind
+	input, err := t.request(label)
+	if err != nil {
+		return err
+	}
+	input.DryRun = new(true)
+	_, err = t.AWS.EC2.CreateSnapshots(ctx, input)
+	return dryRunOutcome(err)
+}
+
+func dryRunOutcome(err error) error {
+	if awserr.Code(err) == "DryRunOperation" {
+		return nil
+	}
+	return awserr.Explain(err)
+}
+
 // readReply checks the reply against the config, since the call selects by exclusion.
 func (t target) readReply(label backupset.Label, snapshots []types.SnapshotInfo) (backupset.Set, error) {
 	set := backupset.Set{Label: label, Snapshots: map[string]backupset.Snapshot{}}
@@ -92,7 +128,7 @@ func (t target) readReply(label backupset.Label, snapshots []types.SnapshotInfo)
 			t.Log.Warnf("%s was attached during the backup, so EC2 made %s of it too; nodeagent will neither use nor delete that", volume, id)
 			continue
 		}
-		set.Time, set.Snapshots[volume] = aws.ToTime(s.StartTime), backupset.Snapshot{ID: id, Volume: volume, State: string(s.State)}
+		set.Time, set.Snapshots[volume] = cmp.Or(set.Time, aws.ToTime(s.StartTime)), backupset.Snapshot{ID: id, Volume: volume, State: string(s.State)}
 	}
 	if len(set.Snapshots) < len(label.Members) {
 		return backupset.Set{}, problem.New("%s has only %d of the %d volumes, so it cannot be restored", label.ID, len(set.Snapshots), len(label.Members)).
@@ -111,7 +147,7 @@ func (t target) lookFor(ctx context.Context, id string, giveUp time.Time) (set b
 		if err != nil {
 			return retryTransient(err)
 		}
-		set, _ = backupset.Find(sets, func(s backupset.Set) bool { return s.ID == id })
+		set = find(sets, id)
 		switch {
 		case set.ID != "" && len(set.Snapshots) == len(set.Members), set.ID == "" && late:
 			return nil

@@ -55,6 +55,9 @@ func inspect(ctx context.Context, n node.Node) (target, error) {
 	if err != nil {
 		return target{}, err
 	}
+	if n.Records.Phase() == state.InReserve {
+		return target{}, problem.New("this instance is in reserve, and has handed its volumes over").WithRemedy("make the backup on the instance that has them")
+	}
 	places, err := placesOf(n)
 	if err != nil {
 		return target{}, err

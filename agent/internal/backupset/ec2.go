@@ -25,6 +25,12 @@ func List(ctx context.Context, client ec2.DescribeSnapshotsAPIClient, group stri
 	return sets, err
 }
 
+// ListCluster is List for all the groups of a cluster.
+func ListCluster(ctx context.Context, client ec2.DescribeSnapshotsAPIClient, cluster string) ([]Set, error) {
+	sets, _, err := listTagged(ctx, client, TagCluster, cluster)
+	return sets, err
+}
+
 // A Clock is EC2's, as the distance from this machine's.
 type Clock time.Duration
 
@@ -42,9 +48,13 @@ func readClock(reply middleware.Metadata, asked time.Time) Clock {
 }
 
 // ListWithClock is List, and also tells the time.
-func ListWithClock(ctx context.Context, client ec2.DescribeSnapshotsAPIClient, group string) (_ []Set, clock Clock, _ error) {
+func ListWithClock(ctx context.Context, client ec2.DescribeSnapshotsAPIClient, group string) ([]Set, Clock, error) {
+	return listTagged(ctx, client, TagGroup, group)
+}
+
+func listTagged(ctx context.Context, client ec2.DescribeSnapshotsAPIClient, key, value string) (_ []Set, clock Clock, _ error) {
 	// Anyone can publish a snapshot, so the owner matters.
-	input := &ec2.DescribeSnapshotsInput{OwnerIds: []string{"self"}, Filters: []types.Filter{Filter("tag:"+TagGroup, group)}, MaxResults: new(int32(snapshotsPerPage))}
+	input := &ec2.DescribeSnapshotsInput{OwnerIds: []string{"self"}, Filters: []types.Filter{Filter("tag:"+key, value)}, MaxResults: new(int32(snapshotsPerPage))}
 	var snapshots []Snapshot
 	for pages := ec2.NewDescribeSnapshotsPaginator(client, input); pages.HasMorePages(); {
 		asked := time.Now()
@@ -61,7 +71,7 @@ func ListWithClock(ctx context.Context, client ec2.DescribeSnapshotsAPIClient, g
 			})
 		}
 	}
-	return slices.DeleteFunc(Assemble(snapshots), func(s Set) bool { return s.Group != group }), clock, nil
+	return Assemble(slices.DeleteFunc(snapshots, func(s Snapshot) bool { return s.Tags[key] != value })), clock, nil
 }
 
 var wildcards = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`)

@@ -69,6 +69,13 @@ func (s Snapshot) Metrics() []byte {
 	}
 	if backup.Every > 0 || backup.Error != "" || !backup.Newest.IsZero() {
 		e.gauge("backup_failed", "1 if the latest attempt at a backup failed.").add(flag(backup.Error != ""))
+		e.gauge("backup_prune_failed", "1 if an old backup set or copy could not be deleted.").add(flag(backup.PruneError != ""))
+	}
+	if backup.CopyRegion != "" {
+		e.gauge("backup_copy_failed", "1 if the latest attempt at a copy failed.").add(flag(backup.CopyError != ""))
+	}
+	if backup.CopyRegion != "" && !backup.NewestCopy.IsZero() {
+		e.gauge("backup_copy_last_success_timestamp_seconds", "When the newest set that has a complete copy was made.").add(float64(backup.NewestCopy.Unix()))
 	}
 	return e.Bytes()
 }

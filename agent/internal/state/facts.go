@@ -76,13 +76,3 @@ type Check struct {
 	Failures int  `json:"failures"`
 	Failing  bool `json:"failing"`
 }
-
-// Backup is how the backups are going.
-type Backup struct {
-	// Every is zero without a schedule.
-	Every time.Duration `json:"every,omitempty"`
-	// Newest is when the newest complete set was made.
-	Newest time.Time `json:"newest,omitzero"`
-	// Error is why the latest attempt failed.
-	Error string `json:"error,omitempty"`
-}
