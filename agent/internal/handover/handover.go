@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"nodeagent/agent/internal/files"
@@ -46,7 +47,13 @@ type Handover struct {
 // Follow begins a handover to the newcomer, if one is named, and returns once no handover is under way.
 // The end of staying stops it too, but only the end of ctx cuts a drain or a detach short.
 func (h Handover) Follow(ctx, staying context.Context, newcomer string) {
-	if newcomer != "" {
+	// A second `watch`, started by hand, would end this one's drain.
+	unlock, err := h.Records.Store.Lock(staying, "handing-over", h.Wait)
+	if err != nil {
+		return
+	}
+	defer unlock()
+	if record := h.Records.Read().Handover; newcomer != "" && record.Step == "" && !slices.Contains(record.Seen, newcomer) {
 		h.begin(staying, newcomer)
 	}
 	for last := state.HandoverStep(""); staying.Err() == nil; {

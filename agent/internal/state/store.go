@@ -177,12 +177,3 @@ func (r Records) StartLeaving(reason string) (undo func()) {
 		})
 	}
 }
-
-// Remember is Save, until its callers have moved.
-func (r Records) Remember(change func(*State)) { r.Save(change) }
-
-// RememberFacts is SaveFacts, until its callers have moved.
-func (r Records) RememberFacts(change func(*Facts)) { r.SaveFacts(change) }
-
-// Announce is SaveLive, until its callers have moved.
-func (r Records) Announce(change func(*Live)) { r.SaveLive(change) }

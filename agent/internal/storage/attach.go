@@ -67,7 +67,7 @@ func attach(ctx context.Context, b node.Boot) error {
 			return err
 		}
 		// Whoever has had them meanwhile has taken the node's name too.
-		if b.Records.Facts().DNSRecord != "" && Held(b.Node) < len(Movable(b.Node)) {
+		if b.Records.Facts().DNSRecord != "" && anyHasLeft(b.Node) {
 			b.Records.SaveFacts(func(f *state.Facts) { f.DNSRecord = "" })
 		}
 		wanted, err := pick(b.Node, b.Only)

@@ -45,3 +45,8 @@ func Held(n node.Node) (count int) {
 	}
 	return count
 }
+
+// anyHasLeft reports whether a volume that has been in use here is no longer on this instance.
+func anyHasLeft(n node.Node) bool {
+	return slices.ContainsFunc(disks(n), func(d disk) bool { return d.Attachable() && d.found.ID != "" && !d.found.Present() })
+}
