@@ -3,7 +3,6 @@ package cluster
 import (
 	"bytes"
 	"cmp"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -50,7 +49,7 @@ func (c *Cluster) buildImage(nodeIDs []string) (*image, error) {
 			locations = append(locations, f.Source)
 		}
 		for _, location := range locations {
-			if err := c.provide(built, location); err != nil {
+			if err := c.provide(built, cfg, location); err != nil {
 				return nil, err
 			}
 		}
@@ -70,7 +69,7 @@ func (c *Cluster) expand(written *config.Config, nodeID string) (*config.Config,
 }
 
 // provide puts the config's neighbour of the same name at a location. A secret with no such file is random.
-func (c *Cluster) provide(to *image, location string) error {
+func (c *Cluster) provide(to *image, cfg *config.Config, location string) error {
 	if location == "" {
 		return nil
 	}
@@ -79,7 +78,7 @@ func (c *Cluster) provide(to *image, location string) error {
 	secrets := map[string]map[string]string{"ssm": c.Cloud.Parameters, "secretsmanager": c.Cloud.Secrets}[scheme]
 	switch {
 	case secrets != nil && (err == nil || errors.Is(err, fs.ErrNotExist)):
-		c.Cloud.With(func() { secrets[name] = cmp.Or(string(content), secrets[name], rand.Text()) })
+		c.Cloud.With(func() { secrets[name] = cmp.Or(string(content), secrets[name], randomSecret(cfg.Files, location)) })
 	case err != nil:
 		return fmt.Errorf("%w; it stands in for %s, so put a copy there", err, location)
 	case scheme == "s3":

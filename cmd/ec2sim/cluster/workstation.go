@@ -14,6 +14,7 @@ const Help = `  sim image             publish the config's folder, as it is now,
   sim image --broken    publish one whose hook script was cut short
   sim kill NODE         end a node's instance without warning
   sim add ID            publish, and start one more node
+  sim rotate SOURCE     give a secret, such as ssm:///db/password, a new random value
   sim wait              wait until every node is in service
   sim run NODE COMMAND  run a shell command on a node, with no input
   sim log NODE          print the output of its units
@@ -41,6 +42,8 @@ func (c *Cluster) control(args []string) (output string, code int) {
 		err = c.PublishBroken()
 	case line == "wait":
 		err = c.AwaitWhole()
+	case len(args) == 2 && args[0] == "rotate":
+		err = c.Rotate(args[1])
 	case len(args) == 2 && args[0] == "add":
 		err = c.AddNode(args[1])
 	case len(args) == 2 && (args[0] == "kill" || args[0] == "log"), len(args) > 2 && args[0] == "run":
