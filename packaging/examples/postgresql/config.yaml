@@ -15,6 +15,19 @@ volumes:
     mode: "0700"
 files:
   - {path: /etc/nodeagent/app-password, source: "ssm:///postgresql/app-password"}
+  # One secret holds both, so that they change together. The reload keeps every connection.
+  - path: /etc/postgresql-node/server.crt
+    source: secretsmanager://postgresql/tls
+    json_key: certificate
+    owner: postgres:postgres
+    refresh: 1m
+    on_change: systemctl reload postgresql-node
+  - path: /etc/postgresql-node/server.key
+    source: secretsmanager://postgresql/tls
+    json_key: private_key
+    owner: postgres:postgres
+    refresh: 1m
+    on_change: systemctl reload postgresql-node
 hooks:
   prepare: |
     # Without this, the package would make a database on the root disk.

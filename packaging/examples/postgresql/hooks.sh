@@ -3,6 +3,7 @@
 
 data=/srv/pg/data/pgdata
 wal=/srv/pg/wal/pg_wal
+tls=/etc/postgresql-node/server
 
 as_postgres() { runuser -u postgres -- "$@"; }
 
@@ -18,7 +19,7 @@ create_database() {
   rm -rf "$wal"
   as_postgres "$bin/initdb" --pgdata="$data.new" --waldir="$wal" --data-checksums --encoding=UTF8 --locale=C.UTF-8 \
     --auth-local=peer --auth-host=scram-sha-256
-  echo 'host app app all scram-sha-256' >>"$data.new/pg_hba.conf"
+  echo 'hostssl app app all scram-sha-256' >>"$data.new/pg_hba.conf"
   printf 'CREATE ROLE app LOGIN\nCREATE DATABASE app OWNER app\n' |
     as_postgres "$bin/postgres" --single -D "$data.new" -c exit_on_error=on postgres >/dev/null
   mv "$data.new" "$data"
@@ -43,7 +44,10 @@ Requires=nodeagent-volumes.service
 After=nodeagent-volumes.service
 [Service]
 User=postgres
-ExecStart=$bin/postgres -D $data -c listen_addresses=*
+ExecStart=$bin/postgres -D $data -c listen_addresses=* -c ssl=on -c ssl_cert_file=$tls.crt -c ssl_key_file=$tls.key
+# Given a key that does not fit, PostgreSQL keeps the old pair and says so only in its log. This makes the reload fail.
+ExecReload=/bin/bash -c 'diff <(openssl x509 -pubkey -noout -in $tls.crt) <(openssl pkey -pubout -in $tls.key)'
+ExecReload=/bin/kill -HUP \$MAINPID
 KillMode=mixed
 KillSignal=SIGINT
 Restart=on-failure
