@@ -28,6 +28,8 @@ func TestMongoDBKeepsMajorityWritesThroughASurge(t *testing.T) {
 	}
 	awaitWrites()
 
+	primary := c.Sh("/root/client primary")
+	requireLeader(c, primary)
 	t.Log(replacing(c, 3, "sim image; nodeagent roll --cluster mongodb --surge"))
 	keys := awaitWrites()
 	for _, g := range c.Groups() {

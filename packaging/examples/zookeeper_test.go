@@ -15,6 +15,8 @@ func TestZooKeeperComesBackFromItsVolumes(t *testing.T) {
 	const client = "/usr/share/zookeeper/bin/zkCli.sh -server "
 	c.Sh(client + "zookeeper-00.zookeeper.internal create /kept written-before")
 
+	leader := c.Sh(`for name in zookeeper-0{0,1,2}; do exec 3<>/dev/tcp/$name.zookeeper.internal/2181; echo srvr >&3; sed -n "s/^Mode: leader/$name/p" <&3; done`)
+	requireLeader(c, leader)
 	replacing(c, 3, "nodeagent roll --cluster zookeeper --all")
 	if drained := c.Cloud.Count("DetachVolume"); drained != 3 {
 		t.Errorf("%d nodes drained and detached, want 3", drained)

@@ -19,5 +19,6 @@ hooks:
   env: {PEERS: 00 01 02, DOMAIN: mongodb.internal}
 health:
   check: /usr/local/bin/mongodb-member check
+  leader: /usr/local/bin/mongodb-member leader
   publish: true
 lifecycle: {launch_hook: nodeagent-launch, terminate_hook: nodeagent-terminate}

@@ -1,5 +1,5 @@
 #!/opt/mongodb/bin/python
-"""Talks to this node's mongod. Usage: mongodb-member check | initiate HOST..."""
+"""Talks to this node's mongod. Usage: mongodb-member check | leader | initiate HOST..."""
 
 import sys
 from datetime import timedelta
@@ -10,7 +10,7 @@ MAX_LAG = timedelta(seconds=10)
 admin = pymongo.MongoClient("127.0.0.1", directConnection=True, serverSelectionTimeoutMS=2000).admin
 
 
-def check():
+def check() -> None:
     """Passes if the set has a primary, and this member is that one or is close behind it."""
     members = admin.command("replSetGetStatus")["members"]
     this = next(member for member in members if member.get("self"))
@@ -23,12 +23,17 @@ def check():
         sys.exit(f"this member is {lag} behind the primary")
 
 
-def initiate(*hosts):
+def leader() -> None:
+    if not admin.command("hello")["isWritablePrimary"]:
+        sys.exit("this member is not the primary")
+
+
+def initiate(*hosts: str) -> None:
     if admin.command("hello").get("isreplicaset"):  # true only until it is in a set
         admin.command("replSetInitiate", {"_id": "rs0", "members": [{"_id": n, "host": host} for n, host in enumerate(hosts)]})
 
 
 try:
-    {"check": check, "initiate": initiate}[sys.argv[1]](*sys.argv[2:])
+    {"check": check, "leader": leader, "initiate": initiate}[sys.argv[1]](*sys.argv[2:])
 except pymongo.errors.PyMongoError as error:
     sys.exit(str(error).split(", ")[0])

@@ -1,5 +1,5 @@
 """With no argument, writes for ever and prints each key that a majority has acknowledged.
-Given a member, prints the keys that it has once it has seen one more write."""
+Given a member, prints the keys that it has once it has seen one more write. Given "primary", prints its name."""
 
 import itertools
 import sys
@@ -9,6 +9,10 @@ import pymongo
 
 HOSTS = [f"mongodb-0{n}.mongodb.internal" for n in range(3)]
 keys = pymongo.MongoClient(HOSTS, replicaSet="rs0", w="majority", timeoutMS=5000).test.keys
+
+if sys.argv[1:] == ["primary"]:
+    print(keys.database.command("hello")["primary"].split(".")[0])
+    sys.exit()
 
 if len(sys.argv) > 1:
     last = keys.insert_one({}).inserted_id

@@ -19,6 +19,10 @@ health:
     exec 3<>/dev/tcp/127.0.0.1/2181
     echo srvr >&3
     grep -E '^Mode: (leader|follower)' <&3
+  leader: |
+    exec 3<>/dev/tcp/127.0.0.1/2181
+    echo srvr >&3
+    grep '^Mode: leader' <&3
   every: 5s
   publish: true
 lifecycle: {launch_hook: nodeagent-launch, terminate_hook: nodeagent-terminate}
