@@ -23,6 +23,7 @@ METADATA_MOCK := $(TOOLS)/metadata-mock-$(METADATA_MOCK_VERSION)
 NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
 APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 MONGODB := $(TOOLS)/mongodb
+KAFKA := $(TOOLS)/kafka
 RELEASE_DIRS := $(RELEASES:%=$(TOOLS)/release-%)
 NEED := packaging/need-tools
 SIM_TOOLS := blkid ip mkfs.ext4 mkfs.xfs mount pgrep useradd
@@ -112,15 +113,15 @@ test-terraform: build $(TOOLS)/conda $(RELEASE_DIRS) ## Apply the Terraform modu
 	@$(NEED) $(SIM_TOOLS) curl
 	$(call GO_TEST,TOFU_PLUGIN_DIR=$(TOOLS)/conda/plugins "RELEASE_DIRS=$(RELEASE_DIRS)" $(OFFLINE)) -tags terraform ./packaging/terraform
 
-test-cluster: build $(MONGODB) ## Run the examples on real etcd, ZooKeeper, PostgreSQL and MongoDB
-	@$(NEED) $(SIM_TOOLS) curl etcd etcdctl openssl /usr/share/zookeeper/bin/zkServer.sh /usr/bin/pg_ctlcluster
-	$(call GO_TEST,MONGODB=$(MONGODB)) -tags cluster ./packaging/examples
+test-cluster: build $(MONGODB) $(KAFKA) ## Run the examples on real etcd, Kafka, ZooKeeper, PostgreSQL and MongoDB
+	@$(NEED) $(SIM_TOOLS) curl etcd etcdctl java openssl /usr/share/zookeeper/bin/zkServer.sh /usr/bin/pg_ctlcluster
+	$(call GO_TEST,MONGODB=$(MONGODB) KAFKA=$(KAFKA)) -tags cluster ./packaging/examples
 
 bench: build ## Measure the figures of docs/performance.md; BENCH=Roll picks a part
 	@$(NEED) $(SIM_TOOLS) curl perl /usr/bin/aws
 	@$(call GO_TEST) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./cmd/nodeagent
 
-tools: $(TOOLS)/vm-image $(GOLANGCI_LINT) $(TOOLS)/conda $(MONGODB) $(RELEASE_DIRS) ## Fetch the large things that the targets keep in .cache/
+tools: $(TOOLS)/vm-image $(GOLANGCI_LINT) $(TOOLS)/conda $(MONGODB) $(KAFKA) $(RELEASE_DIRS) ## Fetch the large things that the targets keep in .cache/
 
 clean: ## Remove what was built
 	rm -rf bin dist
@@ -149,6 +150,13 @@ $(TOOLS)/conda:
 $(MONGODB):
 	@$(NEED_MICROMAMBA)
 	$(CONDA_CREATE) $@ mongodb=8.0 pymongo
+
+# The jars of Apache's release, from Maven Central.
+$(KAFKA): packaging/examples/testdata/kafka/pom.xml
+	@$(NEED) java mvn
+	rm -rf $@ $@.tmp
+	mvn -B -q -f $< org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies -DoutputDirectory=$@.tmp/libs
+	mv $@.tmp $@
 
 $(TOOLS)/apidiff-%/apidiff:
 	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$*
