@@ -30,16 +30,10 @@ func launchWriter(n node.Node, due node.Due) writer {
 	}}
 }
 
-// mayBeServing is false until configure has started a service, which may have read the files.
-func mayBeServing(n node.Node) bool {
-	stored := n.Records.Read()
-	return stored.HasServed() || stored.Saved.Configured
-}
-
 func writeAll(ctx context.Context, l node.Launch) error {
 	forgetRemoved(l.Node)
-	w := launchWriter(l.Node, l.Due)
-	w.owesOnChange = mayBeServing(l.Node)
+	w, stored := launchWriter(l.Node, l.Due), l.Records.Read()
+	w.owesOnChange = stored.HasServed() || stored.Saved.Configured // configure has started the service
 	var files []config.File
 	for _, f := range l.Config.Files {
 		l.Journal.Enter("files")
@@ -109,20 +103,17 @@ func plan(ctx context.Context, n node.Node, due node.Due) (steps []volumes.Step,
 		if err := unlessKept(ctx, n, due, []config.File{f}, err); err != nil {
 			return steps, fmt.Errorf("write %s: %w", f.Path, err)
 		}
-		if changes && f.OnChange != "" && mayBeServing(n) {
-			steps = append(steps, volumes.Step{Action: "write", Detail: f.Path + ", and then `watch` runs its on_change"})
-		} else if changes {
-			steps = append(steps, volumes.Step{Action: "write", Detail: f.Path + refreshNote(f)})
+		if changes {
+			steps = append(steps, volumes.Step{Action: "write", Detail: f.Path})
+		}
+		if due.Launch && f.Refresh > 0 {
+			steps = append(steps, volumes.Step{Action: "watch", Detail: fmt.Sprintf("refreshes %s every %s", f.Path, f.Refresh)})
+		}
+		if (due.Launch || changes) && f.OnChange != "" {
+			steps = append(steps, volumes.Step{Action: "watch", Detail: "runs on_change when " + f.Path + " changes on a launched node"})
 		}
 	}
 	return steps, nil
-}
-
-func refreshNote(f config.File) string {
-	if f.Refresh == 0 {
-		return ""
-	}
-	return fmt.Sprintf(", and `watch` refreshes it every %s", f.Refresh)
 }
 
 func (w writer) wouldChange(ctx context.Context, f config.File) (changes bool, err error) {
@@ -164,7 +155,7 @@ func check(ctx context.Context, n node.Node) (checks []node.Check) {
 			if err == nil && f.Refresh > 0 && editedByConfigure(n, f) {
 				err = errEdited
 			}
-			checks = append(checks, node.Checked("file "+f.Path, err, "%s can be read%s", f.Source, refreshNote(f)))
+			checks = append(checks, node.Checked("file "+f.Path, err, "%s can be read", f.Source))
 		}
 		if failure := recorded[f.Path].OnChangeError; failure != "" {
 			checks = append(checks, node.Checked("on_change of "+f.Path, errors.New(failure), ""))
