@@ -200,6 +200,9 @@ func deriveLaunch(e Evidence) nodestate.Report {
 		return nodestate.Report{State: nodestate.Starting, Reason: cmp.Or(e.Live.NotReady, "in phase "+phase)}
 	case len(e.Live.Launchers) > 0:
 		return nodestate.Report{State: nodestate.Failed, Reason: "run was killed in phase " + phase}
+	// `restore` looks for the word "retired".
+	case strings.Contains(run.Error, volumes.MixedVolumes):
+		return nodestate.Report{State: nodestate.Failed, Reason: "restored and retired volumes are mixed"}
 	case !run.Finished.IsZero() && !run.Succeeded():
 		return nodestate.Report{State: nodestate.Failed, Reason: fmt.Sprintf("%s failed with exit %d in phase %s", command, run.ExitCode, phase)}
 	}
