@@ -75,7 +75,7 @@ func inspect(ctx context.Context, n node.Node) (target, error) {
 		v := attached[places[i].ID]
 		if v.Has(backupset.TagRetired) {
 			return target{}, problem.Refused("volume %s (%s) is retired, so no backup is made or deleted", spec.Name, v.ID).
-				WithRemedy("finish the restore by replacing this instance, or undo it as docs/backup.md shows")
+				WithRemedy("finish the restore by replacing this instance, or undo it as docs/restore.md shows")
 		}
 		label.Members, own = append(label.Members, newMember(spec, v)), append(own, v)
 		delete(attached, v.ID)
