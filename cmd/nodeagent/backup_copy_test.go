@@ -30,7 +30,7 @@ func TestCopiesAreMadeOfTheSetsThatWillBeKept(t *testing.T) {
 	d.stop(watch)
 
 	// A node of the same name in a third region has made this one, and a restore is reading that one.
-	d.age(time.Hour)
+	d.age(2 * time.Hour)
 	thursday := d.oldSet("thursday", 0)
 	theirs := d.snapshotsOf(tuesday, otherRegion)
 	reader := &sim.Volume{Tags: map[string]string{"nodeagent:restored-from": wednesday, "nodeagent:restoring": "x"}}

@@ -22,12 +22,13 @@ func (p *page) plan(plan *agent.Plan, fails bool) {
 	certain, uncertain := 0, 0
 	steps := func(steps []volumes.Step) {
 		for _, step := range steps {
-			if step.KnownAfter != "" {
+			switch {
+			case step.KnownAfter != "":
 				uncertain++
 				p.line("  %s %-7s %s (known after %s)", p.paint(yellow, "?"), step.Action, step.Detail, step.KnownAfter)
-			} else if step.Action == "keep" {
+			case step.Action == "keep":
 				p.line("    %-7s %s", step.Action, step.Detail)
-			} else {
+			default:
 				certain++
 				p.line("  %s %-7s %s", p.paint(green, "+"), step.Action, step.Detail)
 			}

@@ -60,8 +60,11 @@ func planUpkeep(ctx context.Context, n node.Node) (steps []volumes.Step, err err
 		return home.plan(ctx, "")
 	}
 	other, err := listCopies(ctx, n)
-	if err != nil {
+	if name == n.Region {
 		return nil, err
+	} else if err != nil {
+		n.Log.Warnf("the plan leaves the copies out: %v", err) // they never stop a backup
+		return home.plan(ctx, "")
 	}
 	for _, u := range findUncopied(home, other) {
 		steps = append(steps, step("copy", "%s to %s, by `watch`", u.original.ID, name))
