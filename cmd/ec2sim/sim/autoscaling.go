@@ -2,7 +2,6 @@ package sim
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -30,50 +29,6 @@ func (c *Cloud) namedGroup(r request) []resource {
 		group.tags = g.Tags
 	}
 	return []resource{group}
-}
-
-// waiting returns the instance whose active lifecycle action a request names.
-func (c *Cloud) waiting(r request) (*Instance, *Fault) {
-	instance := c.instance(r.form.Get("InstanceId"))
-	if instance != nil && instance.Group != nil && strings.HasSuffix(instance.State, ":Wait") {
-		hook := instance.Group.LaunchHook
-		// An instance that has been in service meets the terminate hook on its way back to a warm pool.
-		if strings.HasSuffix(instance.State, "Terminating:Wait") || instance.State == "Warmed:Pending:Wait" && len(instance.Verdicts) > 0 {
-			hook = instance.Group.TerminateHook
-		}
-		if r.form.Get("AutoScalingGroupName") == instance.Group.Name && r.form.Get("LifecycleHookName") == hook {
-			return instance, nil
-		}
-	}
-	return nil, fault("ValidationError", "No active Lifecycle Action found with instance ID %s", r.form.Get("InstanceId"))
-}
-
-func (c *Cloud) recordHeartbeat(r request) (any, *Fault) {
-	_, failure := c.waiting(r)
-	return struct{}{}, failure
-}
-
-func (c *Cloud) completeLifecycleAction(r request) (any, *Fault) {
-	instance, failure := c.waiting(r)
-	if failure != nil {
-		return nil, failure
-	}
-	verdict := r.form.Get("LifecycleActionResult")
-	instance.Verdicts = append(instance.Verdicts, verdict)
-	if verdict == "CONTINUE" && instance.State != "Terminating:Wait" {
-		instance.State = instance.Target
-	} else {
-		c.letGo(instance)
-	}
-	c.scale(instance.Group)
-	return struct{}{}, nil
-}
-
-// letGo ends an instance only if its group replaces it. Otherwise it stays up, to be looked at.
-func (c *Cloud) letGo(instance *Instance) {
-	if instance.State = "Terminating:Proceed"; instance.Group.Boot != nil {
-		go c.Terminate(instance)
-	}
 }
 
 type templateXML struct {
@@ -110,20 +65,29 @@ type processXML struct{ ProcessName string }
 type groupTagXML struct{ Key, Value string }
 
 type groupXML struct {
-	AutoScalingGroupName              string
-	MinSize, MaxSize, DesiredCapacity int
-	NewInstancesProtectedFromScaleIn  bool
-	LaunchTemplate                    templateXML
-	Zones                             []string      `xml:"AvailabilityZones>member"`
-	Tags                              []groupTagXML `xml:"Tags>member"`
-	Members                           []memberXML   `xml:"Instances>member"`
-	Suspended                         []processXML  `xml:"SuspendedProcesses>member"`
+	AutoScalingGroupName                                string
+	MinSize, MaxSize, DesiredCapacity                   int
+	NewInstancesProtectedFromScaleIn, CapacityRebalance bool
+	HealthCheckType                                     string
+	TargetGroups                                        []string `xml:"TargetGroupARNs>member"`
+	LaunchTemplate                                      templateXML
+	Zones                                               []string      `xml:"AvailabilityZones>member"`
+	Tags                                                []groupTagXML `xml:"Tags>member"`
+	Members                                             []memberXML   `xml:"Instances>member"`
+	Suspended                                           []processXML  `xml:"SuspendedProcesses>member"`
 }
 
 func (c *Cloud) groupXML(g *Group) groupXML {
 	described := groupXML{
-		AutoScalingGroupName: g.Name, MinSize: g.MinSize, MaxSize: g.MaxSize, DesiredCapacity: g.Desired, Zones: []string{g.Zone},
+		AutoScalingGroupName: g.Name, MinSize: g.MinSize, MaxSize: g.MaxSize, DesiredCapacity: g.Desired, Zones: append([]string{g.Zone}, g.OtherZones...),
+		HealthCheckType: "EC2", CapacityRebalance: g.CapacityRebalance,
 		NewInstancesProtectedFromScaleIn: g.ProtectNewInstances, LaunchTemplate: templateXML{templatePrefix + g.Name, g.Version},
+	}
+	if g.Deregistration > 0 {
+		described.TargetGroups = []string{arn("elasticloadbalancing", "targetgroup/"+g.Name)}
+	}
+	if g.BalancerChecks {
+		described.HealthCheckType = "ELB"
 	}
 	for key, value := range g.Tags {
 		described.Tags = append(described.Tags, groupTagXML{key, value})
@@ -135,6 +99,11 @@ func (c *Cloud) groupXML(g *Group) groupXML {
 		described.Members = append(described.Members, instance.memberXML())
 	}
 	return described
+}
+
+type groupsXML struct {
+	Groups    []groupXML `xml:"AutoScalingGroups>member"`
+	NextToken string     `xml:",omitempty"`
 }
 
 func (c *Cloud) describeGroups(r request) (any, *Fault) {
@@ -151,10 +120,7 @@ func (c *Cloud) describeGroups(r request) (any, *Fault) {
 			found = append(found, c.groups[name])
 		}
 	}
-	var result struct {
-		Groups    []groupXML `xml:"AutoScalingGroups>member"`
-		NextToken string     `xml:",omitempty"`
-	}
+	var result groupsXML
 	found, result.NextToken = paginate(c, r, found)
 	for _, g := range found {
 		described := c.groupXML(g)
@@ -173,10 +139,9 @@ func (c *Cloud) Freeze(g *Group, reads int) {
 
 // passesGroupFilters knows only tag:KEY, and fails any other filter.
 func (r request) passesGroupFilters(g *Group) bool {
-	for i := 1; r.form.Has(fmt.Sprintf("Filters.member.%d.Name", i)); i++ {
-		key, byTag := strings.CutPrefix(r.form.Get(fmt.Sprintf("Filters.member.%d.Name", i)), "tag:")
-		value, has := g.Tags[key]
-		if !byTag || !has || !slices.Contains(r.list(fmt.Sprintf("Filters.member.%d.Values.member", i)), value) {
+	for _, f := range r.filters {
+		key, byTag := strings.CutPrefix(f.name, "tag:")
+		if value, has := g.Tags[key]; !byTag || !has || !slices.Contains(f.values, value) {
 			return false
 		}
 	}
@@ -190,14 +155,17 @@ func (c *Cloud) groupOf(r request) (*Group, *Fault) {
 	return nil, fault("ValidationError", "Group %s not found", r.form.Get("AutoScalingGroupName"))
 }
 
+type hookXML struct {
+	LifecycleHookName, LifecycleTransition, DefaultResult string
+	HeartbeatTimeout, GlobalTimeout                       int
+}
+
+type hooksXML struct {
+	Hooks []hookXML `xml:"LifecycleHooks>member"`
+}
+
 func (c *Cloud) describeHooks(r request) (any, *Fault) {
-	type hookXML struct {
-		LifecycleHookName, LifecycleTransition, DefaultResult string
-		HeartbeatTimeout, GlobalTimeout                       int
-	}
-	var result struct {
-		Hooks []hookXML `xml:"LifecycleHooks>member"`
-	}
+	var result hooksXML
 	g, failure := c.groupOf(r)
 	if failure != nil {
 		return nil, failure

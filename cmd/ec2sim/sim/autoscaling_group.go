@@ -3,12 +3,11 @@ package sim
 import (
 	"cmp"
 	"maps"
-	"slices"
 	"strconv"
 	"time"
 )
 
-// Group is an Auto Scaling group. Its hooks never expire.
+// Group is an Auto Scaling group.
 type Group struct {
 	// IP, if set, is that of a fixed interface, which only one instance can have at a time.
 	Name, IP string
@@ -16,16 +15,22 @@ type Group struct {
 	MinSize, MaxSize, Desired int
 	ProtectNewInstances       bool
 	// Zone is where it launches, and the constant Zone by default.
-	Zone                      string
+	Zone string
+	// OtherZones, VPC and CapacityRebalance are only reported.
+	OtherZones                []string
+	VPC                       string
+	CapacityRebalance         bool
 	Tags                      map[string]string
 	Policy                    *Policy
 	LaunchHook, TerminateHook string
-	// DefaultResult and HeartbeatTimeout, in seconds, are only reported: ABANDON and 300 by default.
+	// DefaultResult and HeartbeatTimeout, in seconds, are ABANDON and 300 by default. Hooks expire only with Boot.
 	DefaultResult    string
 	HeartbeatTimeout int
 	// Version is the launch template's: a number, $Default, or by default $Latest.
 	Version                       string
 	LatestVersion, DefaultVersion int
+	// ImageParameter, if set, is the parameter that the template takes its image from.
+	ImageParameter string
 	// Suspended processes, such as "Launch", are only reported.
 	Suspended []string
 	// Boot is handed each instance that the group launches. Without it, the group never scales.
@@ -34,10 +39,26 @@ type Group struct {
 	LaunchTime time.Duration
 	// LaunchError, if set, is why every launch fails, as the scaling activities tell it.
 	LaunchError string
-	// SparesLaunching makes scale-in wait for an instance's launch hook. AWS does not say whether it does.
-	SparesLaunching bool
+	// ScaleInTime passes before a surplus instance is picked, and ShutdownTime before one that is let go has ended.
+	ScaleInTime, ShutdownTime time.Duration
+	// Deregistration gives the group a load balancer, which drains for that long before the terminate hook.
+	// BalancerChecks makes its health check the group's own.
+	Deregistration time.Duration
+	BalancerChecks bool
+	// Retains keeps an instance whose terminate hook is abandoned as Terminating:Retained.
+	Retains bool
 
-	activities []activityXML
+	// AWS does not say whether these are so.
+
+	// SparesLaunching makes scale-in wait for an instance's launch hook.
+	SparesLaunching bool
+	// DrainsLaunching runs the terminate hook for an instance that never came into service.
+	DrainsLaunching bool
+	// BusyWhileLaunching refuses to terminate any instance while one is launching.
+	BusyWhileLaunching bool
+
+	scalingIn, relaunching bool
+	activities             []activityXML
 	// staleReads are what the next descriptions of the group give.
 	staleReads []groupXML
 }
@@ -69,8 +90,24 @@ func (c *Cloud) Members(g *Group) (members []*Instance) {
 }
 
 func (c *Cloud) members(g *Group) []*Instance {
-	return slices.DeleteFunc(slices.Clone(c.instances), func(i *Instance) bool { return i.Group != g || i.State == "Terminated" })
+	var members []*Instance
+	for _, i := range c.instances {
+		if i.Group == g && i.State != "Terminated" {
+			members = append(members, i)
+		}
+	}
+	return members
 }
+
+// An Ending is why Auto Scaling terminates an instance.
+type Ending string
+
+// The endings.
+const (
+	ByRequest Ending = "a request"
+	ByAbandon Ending = "ABANDON"
+	ByScaleIn Ending = "scale-in"
+)
 
 // Membership is what Auto Scaling knows of an instance.
 type Membership struct {
@@ -81,8 +118,12 @@ type Membership struct {
 	Verdicts []string
 	// Protected keeps scale-in from picking the instance.
 	Protected bool
+	// EndedBy is what began its termination, if Auto Scaling did.
+	EndedBy Ending
 
 	templateVersion int
+	// heartbeats counts the starts of its hook's timer.
+	heartbeats int
 }
 
 // TemplateVersion is the version of its group's template that the instance was launched from.
@@ -104,8 +145,9 @@ func (c *Cloud) launch(g *Group) *Instance {
 	instance.IP, instance.Zone, instance.Policy = cmp.Or(g.IP, instance.IP), g.Zone, g.Policy
 	instance.Membership = Membership{Group: g, State: "InService", Target: "InService", Protected: g.ProtectNewInstances, templateVersion: g.resolveVersion()}
 	if g.LaunchHook != "" {
-		instance.State = "Pending:Wait"
+		c.startHook(instance, "Pending:Wait")
 	}
+	instance.Image = c.Parameters[g.ImageParameter]
 	return instance
 }
 

@@ -17,6 +17,10 @@ type activityXML struct {
 	StartTime                 time.Time
 }
 
+type activitiesXML struct {
+	Activities []activityXML `xml:"Activities>member"`
+}
+
 // Scale sets a group's desired capacity, as a person or Terraform would.
 func (c *Cloud) Scale(g *Group, desired int) {
 	c.With(func() {
@@ -24,6 +28,21 @@ func (c *Cloud) Scale(g *Group, desired int) {
 		c.scale(g)
 	})
 }
+
+// Standby takes an instance out of service and lowers the capacity, or undoes that. It runs no hook.
+func (c *Cloud) Standby(instance *Instance, on bool) {
+	c.With(func() {
+		if g := instance.Group; on && instance.State == "InService" {
+			instance.State, g.Desired = "Standby", g.Desired-1
+		} else if !on && instance.State == "Standby" {
+			instance.State, g.Desired = "InService", g.Desired+1
+			c.scale(g)
+		}
+	})
+}
+
+// counts reports whether an instance counts towards the desired capacity.
+func (i *Instance) counts() bool { return !i.leaving() && i.State != "Standby" }
 
 func (i *Instance) leaving() bool { return strings.HasPrefix(i.State, "Terminat") }
 
@@ -34,17 +53,37 @@ func (c *Cloud) scale(g *Group) {
 	if g.Boot == nil || c.groups[g.Name] != g {
 		return
 	}
-	staying := slices.DeleteFunc(c.members(g), (*Instance).leaving)
-	for n := len(staying); n < g.Desired; n++ {
+	counted := len(c.counted(g))
+	for n := counted; n < g.Desired; n++ {
 		if g.IP == "" || len(c.members(g)) == 0 {
 			c.scaleOut(g)
 		}
 	}
-	// The default termination policy picks the oldest template version.
+	switch {
+	case g.ScaleInTime == 0:
+		c.scaleIn(g)
+	case counted > g.Desired && !g.scalingIn:
+		g.scalingIn = true
+		c.after(g.ScaleInTime, func() {
+			c.With(func() {
+				g.scalingIn = false
+				c.scaleIn(g)
+			})
+		})
+	}
+}
+
+func (c *Cloud) counted(g *Group) []*Instance {
+	return slices.DeleteFunc(c.members(g), func(i *Instance) bool { return !i.counts() })
+}
+
+// scaleIn picks the oldest template version, as the default termination policy does.
+func (c *Cloud) scaleIn(g *Group) {
+	staying := c.counted(g)
 	victims := slices.DeleteFunc(slices.Clone(staying), func(i *Instance) bool { return i.Protected || g.SparesLaunching && i.launching() })
 	slices.SortStableFunc(victims, func(a, b *Instance) int { return cmp.Compare(a.templateVersion, b.templateVersion) })
 	for _, victim := range victims[:min(len(victims), max(0, len(staying)-g.Desired))] {
-		c.startTermination(victim)
+		c.startTermination(victim, ByScaleIn)
 	}
 }
 
@@ -52,10 +91,18 @@ func (c *Cloud) scaleOut(g *Group) {
 	activity := activityXML{c.newID("activity"), "Successful", g.LaunchError, time.Now().UTC()}
 	if g.LaunchError != "" {
 		activity.StatusCode = "Failed"
-		time.AfterFunc(relaunchAfter, func() { c.With(func() { c.scale(g) }) })
+		if !g.relaunching {
+			g.relaunching = true
+			c.after(max(relaunchAfter, g.LaunchTime), func() {
+				c.With(func() {
+					g.relaunching = false
+					c.scale(g)
+				})
+			})
+		}
 	} else {
 		instance, boot := c.launch(g), g.Boot
-		time.AfterFunc(g.LaunchTime, func() {
+		c.after(g.LaunchTime, func() {
 			var wanted bool
 			c.With(func() { wanted = !instance.leaving() })
 			if wanted {
@@ -66,22 +113,32 @@ func (c *Cloud) scaleOut(g *Group) {
 	g.activities = slices.Insert(g.activities, 0, activity)
 }
 
-// startTermination skips the terminate hook for an instance that is launching: it may have no agent
-// to complete the hook, and hooks here never expire.
-func (c *Cloud) startTermination(instance *Instance) {
-	hooked := instance.Group.TerminateHook != "" && !instance.launching()
-	instance.State, instance.Target = "Terminating:Wait", "Terminated"
-	if !hooked {
-		c.letGo(instance)
+func (c *Cloud) startTermination(instance *Instance, why Ending) {
+	g, retained := instance.Group, instance.State == "Terminating:Retained"
+	hooked, registered := g.TerminateHook != "" && !retained && (g.DrainsLaunching || !instance.launching()), instance.State == "InService" && g.Deregistration > 0
+	instance.State, instance.Target, instance.EndedBy = "Terminating", "Terminated", why
+	proceed := func() {
+		if instance.State != "Terminating" {
+			return
+		} else if hooked {
+			c.startHook(instance, "Terminating:Wait")
+		} else {
+			c.letGo(instance)
+		}
+	}
+	if registered {
+		c.after(g.Deregistration, func() { c.With(proceed) })
+	} else {
+		proceed()
 	}
 }
 
 func (c *Cloud) terminateInGroup(r request) (any, *Fault) {
 	instance := c.instance(r.form.Get("InstanceId"))
-	if instance == nil || instance.Group == nil || instance.leaving() {
+	if instance == nil || instance.Group == nil || instance.leaving() && instance.State != "Terminating:Retained" {
 		return nil, fault("ValidationError", "Instance Id not found - No managed instance found for instance ID: %s", r.form.Get("InstanceId"))
 	}
-	if instance.launching() {
+	if instance.launching() || instance.Group.BusyWhileLaunching && slices.ContainsFunc(c.members(instance.Group), (*Instance).launching) {
 		return nil, fault("ScalingActivityInProgress", "Activity is in progress.")
 	}
 	g := instance.Group
@@ -91,7 +148,7 @@ func (c *Cloud) terminateInGroup(r request) (any, *Fault) {
 		}
 		g.Desired--
 	}
-	c.startTermination(instance)
+	c.startTermination(instance, ByRequest)
 	c.scale(g)
 	return struct{}{}, nil
 }
@@ -132,7 +189,5 @@ func (c *Cloud) describeActivities(r request) (any, *Fault) {
 	if failure != nil {
 		return nil, failure
 	}
-	return struct {
-		Activities []activityXML `xml:"Activities>member"`
-	}{slices.Clone(g.activities)}, nil
+	return activitiesXML{slices.Clone(g.activities[:min(len(g.activities), 20)])}, nil
 }

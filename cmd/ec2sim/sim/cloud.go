@@ -23,8 +23,10 @@ type Cloud struct {
 	Latency time.Duration
 	// AttachDelay is how long an accepted attach or detach takes.
 	AttachDelay time.Duration
-	// Staleness is how far DescribeVolumes lags behind.
+	// Staleness is how far DescribeVolumes lags behind, and how late a new instance or snapshot is listed.
 	Staleness time.Duration
+	// NoImages makes volumes that hold no data, for an account that boots no machine.
+	NoImages bool
 	// Down fails every API call. The metadata service stays up.
 	Down bool
 	// Throttled applies EC2's token buckets.
@@ -52,7 +54,9 @@ type Cloud struct {
 	groups     map[string]*Group
 	buckets    map[string]*bucket
 	snapshots  snapshotStore
-	lastID     int
+	// versions has every value of each parameter that PutParameter has written.
+	versions       map[string][]string
+	lastID, timers int
 }
 
 // Call is one API request.
@@ -65,7 +69,7 @@ type Call struct {
 func NewCloud() *Cloud {
 	return &Cloud{
 		Faults: map[string][]Fault{}, Objects: map[string][]byte{}, Parameters: map[string]string{}, Secrets: map[string]string{},
-		Records: map[string]Record{}, groups: map[string]*Group{}, buckets: map[string]*bucket{},
+		Records: map[string]Record{}, groups: map[string]*Group{}, buckets: map[string]*bucket{}, versions: map[string][]string{},
 	}
 }
 
@@ -107,6 +111,12 @@ func (c *Cloud) newID(kind string) string {
 	return fmt.Sprintf("%s-0%016x", kind, c.lastID)
 }
 
+// after runs a change later. No two timers share an instant, so that on a simulated clock their order is fixed.
+func (c *Cloud) after(delay time.Duration, change func()) {
+	c.timers++
+	time.AfterFunc(delay+time.Duration(c.timers), change)
+}
+
 // A Host is what an instance runs on: a Machine, or a VM.
 type Host interface {
 	Plug(v *Volume, device string) error
@@ -125,6 +135,8 @@ type Instance struct {
 	Launched time.Time
 	Tags     map[string]string
 	Spot     bool
+	// Image is the AMI's id.
+	Image string
 	// Policy is the role's. With none, everything is allowed.
 	Policy *Policy
 
@@ -175,8 +187,10 @@ func (c *Cloud) Terminate(instance *Instance) {
 		c.With(func() {
 			instance.State = "Terminated"
 			for _, v := range c.volumes {
-				if v.attachment().holder == instance {
-					v.record(attachment{})
+				if a := v.attachment(); a.holder == instance {
+					if v.record(attachment{}); v.DeleteOnTermination && a.device != rootDevice {
+						v.State = "deleted"
+					}
 				}
 			}
 			c.replace(instance)

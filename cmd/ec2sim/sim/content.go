@@ -8,10 +8,9 @@ import (
 	"unicode/utf8"
 )
 
-// contentActions are the three places that a file can come from.
+// contentActions are where a file can come from, besides Parameter Store.
 var contentActions = map[string]action{
 	"GetObject":      {(*Cloud).getObject, (*Cloud).namedObject},
-	"GetParameter":   {(*Cloud).getParameter, (*Cloud).namedParameter},
 	"GetSecretValue": {(*Cloud).getSecretValue, (*Cloud).namedSecret},
 }
 
@@ -43,28 +42,6 @@ func lookUp(secrets map[string]string, asked, name string) (value string, found 
 		value, found = secrets[name]
 	}
 	return value, found
-}
-
-func (c *Cloud) namedParameter(r request) []resource {
-	name := r.secret().Name
-	if !strings.HasPrefix(name, "arn:") {
-		name = arn("ssm", "parameter/"+strings.TrimPrefix(name, "/"))
-	}
-	return []resource{{arn: name}}
-}
-
-// getParameter treats every parameter as a SecureString.
-func (c *Cloud) getParameter(r request) (any, *Fault) {
-	asked := r.secret()
-	value, found := lookUp(c.Parameters, asked.Name, strings.TrimPrefix(asked.Name, arn("ssm", "parameter")))
-	if !found {
-		return nil, &Fault{Code: "ParameterNotFound"}
-	}
-	if !asked.WithDecryption {
-		value = "ciphertext"
-	}
-	type parameter struct{ Name, Type, Value string }
-	return struct{ Parameter parameter }{parameter{asked.Name, "SecureString", value}}, nil
 }
 
 // secretSuffix stands for the six random characters that end a secret's ARN.

@@ -74,11 +74,13 @@ func (c *Cloud) volume(id string) *Volume {
 	return nil
 }
 
+type volumesXML struct {
+	Volumes   []volumeXML `xml:"volumeSet>item"`
+	NextToken string      `xml:"nextToken,omitempty"`
+}
+
 func (c *Cloud) describeVolumes(r request) (any, *Fault) {
-	var page struct {
-		Volumes   []volumeXML `xml:"volumeSet>item"`
-		NextToken string      `xml:"nextToken,omitempty"`
-	}
+	var page volumesXML
 	ids, asOf := r.list("VolumeId"), time.Now().Add(-c.Staleness)
 	// Only a volume from a snapshot is listed late. The others were there before the test began.
 	listed := func(v *Volume) bool { return v != nil && (v.Snapshot == "" || !v.Created.After(asOf)) }
@@ -89,7 +91,13 @@ func (c *Cloud) describeVolumes(r request) (any, *Fault) {
 	}
 	for _, v := range c.volumes {
 		a, tags := v.attachmentAt(asOf), v.tagsAt(asOf)
-		passes, failure := r.passesFilters(tags, v.filterValues(a))
+		var holder string
+		if a.holder != nil {
+			holder = a.holder.ID
+		}
+		passes, failure := r.passesFilters(tags, "volume-id", v.ID, "availability-zone", v.Zone, "status", v.status(a), "snapshot-id", v.Snapshot,
+			"volume-type", v.Type, "encrypted", strconv.FormatBool(v.Encrypted), "multi-attach-enabled", strconv.FormatBool(v.MultiAttach),
+			"attachment.instance-id", holder, "attachment.device", a.device, "attachment.status", a.state)
 		if failure != nil {
 			return nil, failure
 		}
@@ -99,19 +107,6 @@ func (c *Cloud) describeVolumes(r request) (any, *Fault) {
 	}
 	page.Volumes, page.NextToken = paginate(c, r, page.Volumes)
 	return page, nil
-}
-
-// filterValues gives what each of DescribeVolumes' filters compares.
-func (v *Volume) filterValues(a attachment) map[string][]string {
-	values := map[string][]string{
-		"volume-id": {v.ID}, "availability-zone": {v.Zone}, "status": {v.status(a)}, "snapshot-id": {v.Snapshot},
-		"volume-type": {v.Type}, "encrypted": {strconv.FormatBool(v.Encrypted)}, "multi-attach-enabled": {strconv.FormatBool(v.MultiAttach)},
-		"attachment.instance-id": nil, "attachment.device": nil, "attachment.status": nil,
-	}
-	if a.holder != nil {
-		values["attachment.instance-id"], values["attachment.device"], values["attachment.status"] = []string{a.holder.ID}, []string{a.device}, []string{a.state}
-	}
-	return values
 }
 
 // slot is what EC2 compares of a device name: /dev/sdf and xvdf are both "f".

@@ -14,6 +14,8 @@ type instanceXML struct {
 	ID         string       `xml:"instanceId"`
 	Type       string       `xml:"instanceType"`
 	State      string       `xml:"instanceState>name"`
+	Image      string       `xml:"imageId,omitempty"`
+	VPC        string       `xml:"vpcId"`
 	Launched   time.Time    `xml:"launchTime"`
 	Zone       string       `xml:"placement>availabilityZone"`
 	IPv4       string       `xml:"privateIpAddress,omitempty"`
@@ -27,7 +29,7 @@ type instanceXML struct {
 
 func (c *Cloud) instanceXML(i *Instance) instanceXML {
 	described := instanceXML{
-		ID: i.ID, Type: i.Type, State: "running", Launched: i.Launched.UTC(), Zone: i.Zone,
+		ID: i.ID, Type: i.Type, State: "running", Launched: i.Launched.UTC(), Zone: i.Zone, Image: i.Image, VPC: "vpc-default",
 		RootDevice: rootDevice, Tokens: "required", HopLimit: i.HopLimit, Tags: tagsXML(i.Tags),
 	}
 	switch {
@@ -37,6 +39,9 @@ func (c *Cloud) instanceXML(i *Instance) instanceXML {
 		described.IPv6 = i.IP
 	default:
 		described.IPv4 = i.IP
+	}
+	if i.Group != nil && i.Group.VPC != "" {
+		described.VPC = i.Group.VPC
 	}
 	if i.TokensOptional {
 		described.Tokens = "optional"
@@ -49,14 +54,17 @@ func (c *Cloud) instanceXML(i *Instance) instanceXML {
 	return described
 }
 
+type reservationXML struct {
+	Instance instanceXML `xml:"instancesSet>item"`
+}
+
+type instancesXML struct {
+	Reservations []reservationXML `xml:"reservationSet>item"`
+	NextToken    string           `xml:"nextToken,omitempty"`
+}
+
 func (c *Cloud) describeInstances(r request) (any, *Fault) {
-	type reservationXML struct {
-		Instance instanceXML `xml:"instancesSet>item"`
-	}
-	var page struct {
-		Reservations []reservationXML `xml:"reservationSet>item"`
-		NextToken    string           `xml:"nextToken,omitempty"`
-	}
+	var page instancesXML
 	ids := r.list("InstanceId")
 	if len(ids) > 0 && r.form.Has("MaxResults") {
 		return nil, fault("InvalidParameterCombination", "The parameter instancesSet cannot be used with the parameter maxResults")
@@ -67,13 +75,16 @@ func (c *Cloud) describeInstances(r request) (any, *Fault) {
 		}
 	}
 	for _, i := range c.instances {
-		described := c.instanceXML(i)
-		passes, failure := r.passesFilters(i.Tags, map[string][]string{"instance-id": {i.ID}, "instance-state-name": {described.State}, "availability-zone": {i.Zone}})
+		state := "running"
+		if i.State == "Terminated" {
+			state = "terminated"
+		}
+		passes, failure := r.passesFilters(i.Tags, "instance-id", i.ID, "instance-state-name", state, "availability-zone", i.Zone)
 		if failure != nil {
 			return nil, failure
 		}
-		if passes && (len(ids) == 0 || slices.Contains(ids, i.ID)) {
-			page.Reservations = append(page.Reservations, reservationXML{described})
+		if passes && (len(ids) == 0 && time.Since(i.Launched) >= c.Staleness || slices.Contains(ids, i.ID)) {
+			page.Reservations = append(page.Reservations, reservationXML{c.instanceXML(i)})
 		}
 	}
 	// A call that gives ids is not paged.

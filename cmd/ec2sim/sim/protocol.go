@@ -66,6 +66,7 @@ func parseRequest(r *http.Request, caller *Instance) request {
 	default:
 		call.service, call.action, call.form = "autoscaling", r.PostFormValue("Action"), r.PostForm
 	}
+	call.filters = call.parseFilters()
 	call.body, _ = io.ReadAll(r.Body) // one that is cut short does not parse
 	return call
 }

@@ -3,7 +3,6 @@ package sim
 import (
 	"fmt"
 	"maps"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -12,10 +11,13 @@ const maxFilterValues = 200
 
 // list returns the values of prefix.1, prefix.2 and so on.
 func (r request) list(prefix string) (values []string) {
-	for i := 1; r.form.Has(fmt.Sprint(prefix, ".", i)); i++ {
-		values = append(values, r.form.Get(fmt.Sprint(prefix, ".", i)))
+	for i := 1; ; i++ {
+		value := r.form[prefix+"."+strconv.Itoa(i)]
+		if value == nil {
+			return values
+		}
+		values = append(values, value[0])
 	}
-	return values
 }
 
 // tags returns prefix.1.Key with prefix.1.Value, and so on.
@@ -38,26 +40,47 @@ func (r request) tagsOnCreation(kind string) map[string]string {
 	return tags
 }
 
-// passesFilters applies an EC2 call's filters to one resource. values has an entry for each filter
-// that the call knows, besides tag:KEY and tag-key.
-func (r request) passesFilters(tags map[string]string, values map[string][]string) (bool, *Fault) {
-	for i := 1; r.form.Has(fmt.Sprintf("Filter.%d.Name", i)); i++ {
-		name, patterns := r.form.Get(fmt.Sprintf("Filter.%d.Name", i)), r.list(fmt.Sprintf("Filter.%d.Value", i))
-		if len(patterns) > maxFilterValues {
+type filter struct {
+	name   string
+	values []string
+}
+
+// parseFilters reads those of EC2, or of Auto Scaling.
+func (r request) parseFilters() (filters []filter) {
+	prefix, values := "Filter.", ".Value"
+	if r.service == "autoscaling" {
+		prefix, values = "Filters.member.", ".Values.member"
+	}
+	for i := 1; r.form.Has(prefix + strconv.Itoa(i) + ".Name"); i++ {
+		filters = append(filters, filter{r.form.Get(prefix + strconv.Itoa(i) + ".Name"), r.list(prefix + strconv.Itoa(i) + values)})
+	}
+	return filters
+}
+
+// passesFilters applies an EC2 call's filters to one resource. fields has the name and the value of each
+// filter that the call knows, besides tag:KEY and tag-key.
+func (r request) passesFilters(tags map[string]string, fields ...string) (bool, *Fault) {
+	for _, f := range r.filters {
+		if len(f.values) > maxFilterValues {
 			return false, fault("FilterLimitExceeded", "The maximum number of filter values specified on a single call is %d", maxFilterValues)
 		}
-		candidates, known := values[name]
-		switch key, byTag := strings.CutPrefix(name, "tag:"); {
-		case byTag:
-			if value, has := tags[key]; has {
-				candidates = []string{value}
+		passes, known := false, false
+		if key, byTag := strings.CutPrefix(f.name, "tag:"); byTag {
+			value, has := tags[key]
+			passes, known = has && matches(filterEscape, f.values, value), true
+		} else if known = f.name == "tag-key"; known {
+			for key := range tags {
+				passes = passes || matches(filterEscape, f.values, key)
 			}
-		case name == "tag-key":
-			candidates = slices.Collect(maps.Keys(tags))
-		case !known:
-			return false, fault("InvalidParameterValue", "ec2sim does not simulate the filter '%s'.", name)
 		}
-		if !slices.ContainsFunc(candidates, func(value string) bool { return matches(filterEscape, patterns, value) }) {
+		for i := 0; i < len(fields); i += 2 {
+			if fields[i] == f.name {
+				passes, known = fields[i+1] != "" && matches(filterEscape, f.values, fields[i+1]), true
+			}
+		}
+		if !known {
+			return false, fault("InvalidParameterValue", "ec2sim does not simulate the filter '%s'.", f.name)
+		} else if !passes {
 			return false, nil
 		}
 	}

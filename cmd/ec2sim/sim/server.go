@@ -36,6 +36,7 @@ type request struct {
 	body          []byte
 	caller        *Instance
 	authorization string
+	filters       []filter
 }
 
 func (r request) fromOperator() bool { return strings.Contains(r.authorization, OperatorKey) }
@@ -48,7 +49,7 @@ type action struct {
 }
 
 // actionTables has the table of each file that answers calls.
-var actionTables = []map[string]action{ec2Actions, tagActions, snapshotActions, autoScalingActions, contentActions, route53Actions}
+var actionTables = []map[string]action{ec2Actions, tagActions, snapshotActions, autoScalingActions, contentActions, parameterActions, route53Actions}
 
 func findAction(name string) (action, bool) {
 	for _, table := range actionTables {
@@ -71,6 +72,7 @@ func (c *Cloud) Handler(instance *Instance) http.Handler {
 }
 
 func (c *Cloud) serveAPI(ctx context.Context, w http.ResponseWriter, r request) {
+	w.Header().Set("Date", c.dateHeader())
 	var (
 		latency   time.Duration
 		intercept func(string, bool) bool

@@ -209,7 +209,7 @@ func (c *Cloud) describeSnapshots(r request) (any, *Fault) {
 	var page snapshotsXML
 	ids, region := r.list("SnapshotId"), c.regionOf(r)
 	for _, s := range c.snapshots.all {
-		passes, failure := r.passesFilters(s.Tags, map[string][]string{"volume-id": {s.Volume}, "status": {s.State}})
+		passes, failure := r.passesFilters(s.Tags, "volume-id", s.Volume, "status", s.State)
 		if failure != nil {
 			return nil, failure
 		}

@@ -42,11 +42,19 @@ func (c *Cloud) createVolume(r request) (any, *Fault) {
 		Zone: r.form.Get("AvailabilityZone"), Tags: r.tagsOnCreation("volume"), Type: cmp.Or(r.form.Get("VolumeType"), "gp2"),
 		Snapshot: s.ID, Size: s.size, Encrypted: s.encrypted, KMSKey: s.kmsKey, State: "creating",
 	}
+	if size, err := strconv.ParseInt(r.form.Get("Size"), 10, 32); err == nil {
+		v.Size = size << 30
+	}
+	if r.form.Has("KmsKeyId") {
+		v.Encrypted, v.KMSKey = true, r.form.Get("KmsKeyId")
+	}
 	v.IOPS, _ = strconv.Atoi(r.form.Get("Iops")) // none means the type's default
 	v.Throughput, _ = strconv.Atoi(r.form.Get("Throughput"))
 	switch {
 	case s.State != "completed":
 		return nil, fault("IncorrectState", "Snapshot is in invalid state - %s", s.State)
+	case v.Size < s.size, r.form.Has("KmsKeyId") && r.form.Get("Encrypted") != "true":
+		return nil, fault("InvalidParameterValue", "The volume is smaller than its snapshot, or KmsKeyId is given without Encrypted.")
 	case v.IOPS > 0 && !slices.Contains([]string{"gp3", "io1", "io2"}, v.Type), v.Throughput > 0 && v.Type != "gp3":
 		return nil, fault("InvalidParameterCombination", "The parameter iops or throughput is not supported for %s volumes.", v.Type)
 	case checkNewTags(v.Tags) != nil:
@@ -55,8 +63,11 @@ func (c *Cloud) createVolume(r request) (any, *Fault) {
 	if err := c.addVolume(v); err != nil {
 		return nil, fault("InternalError", "%v", err)
 	}
-	if err := copyImage(s.image, v.Image); err != nil {
-		return nil, fault("InternalError", "%v", err)
+	if s.image != nil {
+		// cp gives the image the snapshot's size.
+		if err := errors.Join(copyImage(s.image, v.Image), v.Image.Truncate(v.Size)); err != nil {
+			return nil, fault("InternalError", "%v", err)
+		}
 	}
 	c.snapshots.requests = append(c.snapshots.requests, volumeRequest{token, form, v})
 	reply := v.xml(attachment{}, v.Tags)

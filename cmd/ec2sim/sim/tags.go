@@ -22,7 +22,8 @@ type tagXML struct {
 	Value string `xml:"value"`
 }
 
-func tagsXML(tags map[string]string) (all []tagXML) {
+func tagsXML(tags map[string]string) []tagXML {
+	all := make([]tagXML, 0, len(tags))
 	for key, value := range tags {
 		all = append(all, tagXML{key, value})
 	}
@@ -135,8 +136,7 @@ func (c *Cloud) describeTags(r request) (any, *Fault) {
 		NextToken string        `xml:"nextToken,omitempty"`
 	}
 	for _, tag := range all {
-		passes, failure := r.passesFilters(map[string]string{tag.Key: tag.Value},
-			map[string][]string{"resource-id": {tag.ID}, "resource-type": {tag.Type}, "key": {tag.Key}, "value": {tag.Value}})
+		passes, failure := r.passesFilters(map[string]string{tag.Key: tag.Value}, "resource-id", tag.ID, "resource-type", tag.Type, "key", tag.Key, "value", tag.Value)
 		if failure != nil {
 			return nil, failure
 		}

@@ -57,8 +57,10 @@ func (c *Cloud) AddVolume(v *Volume) (err error) {
 
 func (c *Cloud) addVolume(v *Volume) (err error) {
 	v.Zone, v.Size, v.Type = cmp.Or(v.Zone, Zone), cmp.Or(v.Size, 1<<30), cmp.Or(v.Type, "gp3")
-	if v.Image, err = newImage(v.Size); err != nil {
-		return err
+	if !c.NoImages {
+		if v.Image, err = newImage(v.Size); err != nil {
+			return err
+		}
 	}
 	if v.Tags == nil {
 		v.Tags = map[string]string{}
@@ -94,7 +96,12 @@ func (c *Cloud) Volumes() (volumes []*Volume) {
 // Path names the image to other programs, for as long as this process lives.
 func (v *Volume) Path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), v.Image.Fd()) }
 
-func (v *Volume) attachment() attachment { return v.attachmentAt(time.Now()) }
+func (v *Volume) attachment() attachment {
+	if len(v.history) == 0 {
+		return attachment{}
+	}
+	return v.history[len(v.history)-1]
+}
 
 func (v *Volume) attachmentAt(moment time.Time) (a attachment) {
 	for _, past := range v.history {
@@ -131,6 +138,17 @@ func (c *Cloud) Attach(v *Volume, instance *Instance, device string) error {
 	return c.settle(v)
 }
 
+// Detach frees a volume at once.
+func (c *Cloud) Detach(v *Volume) error {
+	c.With(func() {
+		if a := v.attachment(); a.holder != nil {
+			a.state = "detaching"
+			v.record(a)
+		}
+	})
+	return c.settle(v)
+}
+
 // settle ends the attach or detach that a volume is in, if it still is.
 func (c *Cloud) settle(v *Volume) (err error) {
 	var a attachment
@@ -163,7 +181,7 @@ func (c *Cloud) settle(v *Volume) (err error) {
 
 // settleLater leaves the volume stuck if its host fails, as EC2 would.
 func (c *Cloud) settleLater(v *Volume) {
-	time.AfterFunc(c.AttachDelay, func() {
+	c.after(c.AttachDelay, func() {
 		if err := c.settle(v); err != nil {
 			fmt.Fprintf(os.Stderr, "ec2sim: %s is stuck: %v\n", v.ID, err)
 		}

@@ -15,8 +15,8 @@ var (
 // matches reports whether value fits one of the wildcard patterns.
 func matches(escape *regexp.Regexp, patterns []string, value string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		if !strings.ContainsAny(pattern, `*?$\`) {
-			return pattern == value
+		if prefix, open := strings.CutSuffix(pattern, "*"); !strings.ContainsAny(prefix, `*?$\`) {
+			return pattern == value || open && strings.HasPrefix(value, prefix)
 		}
 		var expression strings.Builder
 		for _, part := range escape.FindAllStringSubmatch(pattern, -1) {
