@@ -1,108 +1,68 @@
 // Package restore puts nodes back to a backup set, from a workstation. It deletes nothing.
-//
-// Its progress is kept in the tags of the new volumes (volumes.go), so any workstation can resume it.
 package restore
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
-	"nodeagent/agent/internal/asg"
-	"nodeagent/agent/internal/backupset"
-	"nodeagent/agent/internal/cloud"
-	"nodeagent/internal/problem"
-	"nodeagent/volumes/poll"
+	"nodeagent/agent/internal/cluster/act"
+	"nodeagent/agent/internal/cluster/decide"
 )
 
 // Options say what to restore.
 type Options struct {
-	Groups []string
-	// Set is a set's id, "latest", or a time.
+	// Groups are the nodes to restore. With a Cluster, none means all of its nodes.
+	Groups  []string
+	Cluster string
+	// Set is "latest", a time, or a set's id for each group with commas between.
 	Set string
+	// From, if set, is the group whose sets are restored, or with a Cluster the cluster. Isolated says that
+	// its instances and the restored ones cannot reach each other.
+	From     string
+	Isolated bool
+	// Partial allows a set that lacks one of the node's volumes.
+	Partial bool
 	// Zone, if set, gets the new volumes, and no instance is replaced.
 	Zone string
 	// InitRate is EC2's VolumeInitializationRate, in MiB/s, or 0.
 	InitRate int32
 	// Timeout bounds each wait.
 	Timeout time.Duration
+	// ForceUnlock takes the lock from whoever holds it.
+	ForceUnlock bool
+	// Region and Profile, if set, outrank the environment's.
+	Region, Profile string
 }
 
-// SetInfo describes a backup set.
-type SetInfo struct {
-	Group string    `json:"group"`
-	ID    string    `json:"set"`
-	Time  time.Time `json:"time"`
-	// Kind is scheduled or manual.
-	Kind string `json:"kind"`
-	// State is complete, pending, failed, partial, archived or unreadable.
-	State   string   `json:"state"`
-	Volumes []string `json:"volumes"`
-}
-
-func describeSet(set backupset.Set) SetInfo {
-	info := SetInfo{Group: set.Group, ID: set.ID, Time: set.Time, Kind: set.Kind, State: string(set.State()), Volumes: []string{}}
-	for _, member := range set.Members {
-		info.Volumes = append(info.Volumes, member.Name)
+func (o Options) internal() decide.RestoreOptions {
+	return decide.RestoreOptions{
+		Selection: decide.Selection{Groups: o.Groups, Cluster: o.Cluster},
+		Set:       o.Set, From: o.From, Isolated: o.Isolated, Partial: o.Partial, Zone: o.Zone, InitRate: o.InitRate, Timeout: o.Timeout,
 	}
-	return info
 }
 
-// A session holds what every step needs.
-type session struct {
-	Options
-	aws  *cloud.Clients
-	wait poll.Waiter
-}
-
-func connect(ctx context.Context, options Options, log *zap.SugaredLogger) (session, error) {
-	if len(slices.Compact(slices.Sorted(slices.Values(options.Groups)))) < len(options.Groups) {
-		return session{}, problem.Invalid("a group is named twice").WithRemedy("name each once")
-	}
-	clients, err := cloud.ForWorkstation(ctx)
-	return session{options, clients, poll.Waiter{Log: log}}, err
-}
-
-// until repeats try while it is pending, or fails with an AWS error that may pass.
-func (s session) until(ctx context.Context, try func(ctx context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
-	defer cancel()
-	return s.wait.Until(ctx, poll.API, func() error { return cloud.RetryOnWorkstation(try(ctx)) })
-}
-
-// sets returns a group's sets, which outlive the group itself.
-func (s session) sets(ctx context.Context, group string) ([]backupset.Set, error) {
-	sets, err := backupset.List(ctx, s.aws.EC2, group)
-	if err == nil && len(sets) == 0 {
-		_, err = asg.Named(ctx, s.aws, []string{group}) // tells a mistyped name from a group with no backup
-	}
-	return sets, err
-}
+type (
+	// SetInfo describes a backup set.
+	SetInfo = decide.SetInfo
+	// Node is one group's part in a restore.
+	Node = decide.RestoreNode
+	// NewVolume is a volume that is made from a snapshot.
+	NewVolume = decide.NewVolume
+	// OldVolume is a volume that is retired, and kept.
+	OldVolume = decide.OldVolume
+	// Instance is a member of the group, with its lifecycle state.
+	Instance = decide.Instance
+)
 
 // List returns the sets of each group, the newest first.
 func List(ctx context.Context, options Options, log *zap.SugaredLogger) ([]SetInfo, error) {
-	s, err := connect(ctx, options, log)
+	executor, err := act.Connect(ctx, options.Region, options.Profile, log)
 	if err != nil {
 		return nil, err
 	}
-	all := []SetInfo{}
-	for _, group := range s.Groups {
-		err := s.until(ctx, func(ctx context.Context) error {
-			sets, err := s.sets(ctx, group)
-			for _, set := range sets {
-				all = append(all, describeSet(set))
-			}
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return all, nil
+	return executor.ListSets(ctx, options.internal())
 }
 
 // Restore is a plan that is ready to run.
@@ -110,68 +70,36 @@ type Restore struct {
 	// Nodes are the plan, and Run updates them with what it does.
 	Nodes []*Node
 
-	session session
+	options  Options
+	executor *act.Executor
+	restore  *decide.Restore
 }
 
 // Plan changes nothing. It fails unless every group can be restored.
 func Plan(ctx context.Context, options Options, log *zap.SugaredLogger) (*Restore, error) {
-	choice, err := parseChoice(options.Set, len(options.Groups))
+	restore, err := decide.NewRestore(options.internal())
 	if err != nil {
 		return nil, err
 	}
-	s, err := connect(ctx, options, log)
+	executor, err := act.Connect(ctx, options.Region, options.Profile, log)
+	if err == nil {
+		err = executor.PlanRestore(ctx, restore)
+	}
 	if err != nil {
 		return nil, err
 	}
-	r := &Restore{session: s}
-	var problems []error
-	for _, group := range s.Groups {
-		var node *Node
-		err := s.until(ctx, func(ctx context.Context) (err error) {
-			node, err = s.plan(ctx, group, choice)
-			return err
-		})
-		if err != nil {
-			problems = append(problems, fmt.Errorf("%s: %w", group, err))
-		}
-		r.Nodes = append(r.Nodes, node)
-	}
-	if len(problems) > 0 {
-		return nil, errors.Join(problems...)
-	}
-	return r, nil
+	return &Restore{restore.Nodes, options, executor, restore}, nil
 }
 
-// Run takes each step for every group before the next step: a member that was restored alone would wait
-// for a quorum, or copy the bad data back. Until Finish, another Plan and Run resume this restore.
+// Run takes the lock, and carries out the plan. Until Finish, another Plan and Run resume this restore.
 func (r *Restore) Run(ctx context.Context) error {
-	s := r.session
-	steps := []struct {
-		name string
-		run  func(context.Context, []*Node) error
-	}{
-		{"create the new volumes", s.create},
-		{"retire the old volumes", s.retire},
-		{"let the new volumes be selected", s.release},
-		{"replace the instances", s.replace},
+	err := r.executor.RunRestore(ctx, r.restore, r.options.ForceUnlock, r.options.Timeout)
+	for i, done := range r.restore.Nodes {
+		*r.Nodes[i] = *done
 	}
-	if s.Zone != "" {
-		steps = steps[:3]
-	}
-	for i, step := range steps {
-		s.wait.Log.Infof("step %d of %d: %s", i+1, len(steps), step.name)
-		switch err := step.run(ctx, r.Nodes); {
-		case errors.Is(err, problem.ErrRefused): // it cannot be resumed
-			return fmt.Errorf("cannot %s: %w", step.name, err)
-		case err != nil:
-			return problem.New("cannot %s: %w", step.name, err).WithRemedy("no data was deleted, and the same command resumes the restore")
-		}
-	}
-	return nil
+	return err
 }
 
-// Finish records that the restore is over, so that the next one starts afresh. Show the result first:
-// after a kill in between, the same command then shows it again.
-func (r *Restore) Finish(ctx context.Context) error {
-	return r.session.untag(ctx, allNewIDs(r.Nodes), tagRestoring, tagReplaces)
-}
+// Finish records that the restore is over, so that the next one starts afresh, and frees the lock. Show the
+// result first: after a kill in between, the same command then shows it again.
+func (r *Restore) Finish(ctx context.Context) error { return r.executor.FinishRestore(ctx, r.restore) }

@@ -119,14 +119,22 @@ func (c *scriptedCluster) playInstance(instance *sim.Instance, v *sim.Volume) {
 	}
 }
 
+// arguments turns a roll's soak off, unless the command line gives one.
+func arguments(commandLine string) []string {
+	if strings.HasPrefix(commandLine, "roll ") && !strings.Contains(commandLine, "--soak") {
+		commandLine += " --soak=0"
+	}
+	return strings.Fields(commandLine)
+}
+
 func (c *scriptedCluster) run(commandLine string) *sim.Process {
-	return c.Spawn(slices.Concat(operator, []string{"nodeagent"}, strings.Fields(commandLine))...)
+	return c.Spawn(slices.Concat(operator, []string{"nodeagent"}, arguments(commandLine))...)
 }
 
 // runAs runs a command with a role that allows only the given actions.
 func (c *scriptedCluster) runAs(actions []string, commandLine string) *sim.Process {
 	c.cloud.With(func() { c.Policy = sim.Allow(actions...) })
-	return c.Spawn(append([]string{"AWS_REGION=" + sim.Region, "nodeagent"}, strings.Fields(commandLine)...)...)
+	return c.Spawn(append([]string{"AWS_REGION=" + sim.Region, "nodeagent"}, arguments(commandLine)...)...)
 }
 
 // says waits for a process to log a text.

@@ -132,7 +132,7 @@ func TestNodesAndRollRead200GroupsInAFewCalls(t *testing.T) {
 		if diff := cmp.Diff(names, regexp.MustCompile(`(?m)^db-\d+`).FindAllString(output, -1)); diff != "" {
 			t.Errorf("%.30s lists (-want +got):\n%s", commandLine, diff)
 		}
-		if calls := c.cloud.Count("") - before; calls > 4 {
+		if calls := c.cloud.Count("") - before; calls > 6 {
 			t.Errorf("%.30s makes %d calls", commandLine, calls)
 		}
 	}

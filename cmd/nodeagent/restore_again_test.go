@@ -76,6 +76,8 @@ func TestRestoreStopsOnceAnotherHasTakenOver(t *testing.T) {
 		t.Run("after "+stall.action, func(t *testing.T) {
 			r := newRescue(t)
 			r.backUp("bad")
+			// With the lock, the first would stop because it has lost that.
+			r.cloud.With(func() { r.cloud.Faults["PutParameter"] = []sim.Fault{{Code: "AccessDeniedException"}} })
 			var calls atomic.Int32
 			stalled, resume := make(chan struct{}), make(chan struct{})
 			r.cloud.With(func() {

@@ -11,7 +11,9 @@ import (
 	"nodeagent/cmd/ec2sim/sim"
 )
 
-func isChange(action string) bool { return !strings.HasPrefix(action, "Describe") }
+func isChange(action string) bool {
+	return !strings.HasPrefix(action, "Describe") && !strings.HasSuffix(action, "Parameter")
+}
 
 // To EC2, a kill at a call that only reads is the same as one after the change before it.
 func TestRestoreKilledAtEachChange(t *testing.T) {
@@ -57,7 +59,7 @@ func TestRestoreLosesEachReply(t *testing.T) {
 				return false
 			}
 			if _, before := lost.LoadOrStore(action, true); !isChange(action) {
-				return !before
+				return !before && action != "GetParameter" // with no answer to that, it would go without the lock
 			}
 			mu.Lock()
 			defer mu.Unlock()
@@ -106,7 +108,7 @@ func TestRestoreOfAnotherSetTakesOverFromAnUnfinishedOne(t *testing.T) {
 	if got := r.bootReplacement(); got != "monday monday" {
 		t.Errorf("the volumes hold %q", got)
 	}
-	wantText(t, r.exits(0, p), "abandoning "+stuck.ID)
+	wantText(t, r.exits(0, p), "sent ABANDON for "+stuck.ID)
 }
 
 func TestRestoreNamesTheKeyOfAVolumeThatVanishes(t *testing.T) {

@@ -31,7 +31,11 @@ func newRescue(t *testing.T) *rescue {
 
 var restoreLine = []string{"AWS_REGION=" + sim.Region, "AWS_ACCESS_KEY_ID=" + sim.OperatorKey, "AWS_SECRET_ACCESS_KEY=x", "nodeagent", "restore", "db-00"}
 
+// restore does not wait for the lock of one that was killed.
 func (r *rescue) restore(args ...string) *sim.Process {
+	if slices.Contains(args, "--yes") {
+		args = append(args, "--force-unlock")
+	}
 	return r.workstation.start(slices.Concat(restoreLine, args)...)
 }
 

@@ -28,16 +28,26 @@ func setAge(set restore.SetInfo) string {
 	}
 }
 
-func (p *page) backupSets(groups []string, sets []restore.SetInfo) {
+func setKind(set restore.SetInfo) string {
+	if set.Unhealthy {
+		return set.Kind + " (unhealthy)"
+	}
+	return set.Kind
+}
+
+func (p *page) backupSets(options restore.Options, sets []restore.SetInfo) {
 	rows := [][]string{{"GROUP", "SET", "TIME", "AGE", "KIND", "STATE", "VOLUMES"}}
 	for _, set := range sets {
-		rows = append(rows, []string{set.Group, set.ID, setTime(set.Time), setAge(set), set.Kind, set.State, strings.Join(set.Volumes, ", ")})
+		rows = append(rows, []string{set.Group, set.ID, setTime(set.Time), setAge(set), setKind(set), set.State, strings.Join(set.Volumes, ", ")})
 	}
 	if len(sets) > 0 {
 		p.table(rows)
 	}
-	for _, group := range groups {
-		if !slices.ContainsFunc(sets, func(set restore.SetInfo) bool { return set.Group == group }) {
+	if len(sets) == 0 && len(options.Groups) == 0 {
+		p.line("%s has no backup set. `nodeagent backup` on a node makes one.", options.Cluster)
+	}
+	for _, group := range options.Groups {
+		if options.From == "" && !slices.ContainsFunc(sets, func(set restore.SetInfo) bool { return set.Group == group }) {
 			p.line("%s has no backup set. `nodeagent backup` on its node makes one.", group)
 		}
 	}
@@ -45,13 +55,25 @@ func (p *page) backupSets(groups []string, sets []restore.SetInfo) {
 
 func (p *page) restorePlan(nodes []*restore.Node, options restore.Options) {
 	for _, n := range nodes {
-		p.line("%s goes back to %s, which is %s ago (%s, %s).", n.Group, setTime(n.Set.Time), setAge(n.Set), n.Set.ID, n.Set.Kind)
+		goes := "goes back to"
+		if n.Set.Group != n.Group {
+			goes = "loses its own data, and gets that of " + n.Set.Group + " at"
+		}
+		p.line("%s %s %s, which is %s ago (%s, %s).", n.Group, goes, setTime(n.Set.Time), setAge(n.Set), n.Set.ID, setKind(n.Set))
 		if n.Resumed {
 			p.line("This resumes a restore that did not finish. To restore afresh, let it finish and then run it again.")
 		}
 		p.table(planRows(n, options))
 		p.restoreWarnings(n)
 		p.line("")
+	}
+	if len(nodes) > 1 {
+		byTime := func(a, b *restore.Node) int { return a.Set.Time.Compare(b.Set.Time) }
+		apart := slices.MaxFunc(nodes, byTime).Set.Time.Sub(slices.MinFunc(nodes, byTime).Set.Time)
+		p.line("The sets are %s apart.", apart.Round(100*time.Millisecond))
+		if apart > time.Minute {
+			p.line("%s that is over a minute, so the members may disagree. `backup.at` makes them back up together.", p.paint(yellow, "Warning:"))
+		}
 	}
 	p.line("Nothing is deleted. What was written after the backup stays only on the retired volumes.")
 	if options.Zone == "" {
@@ -67,7 +89,9 @@ func planRows(n *restore.Node, options restore.Options) (rows [][]string) {
 		if v.ID != "" {
 			detail += ", already created as " + v.ID
 		}
-		if v.OriginalGone {
+		if v.Replaces != "" && v.Replaces != v.Original {
+			detail += ", in place of " + v.Replaces
+		} else if v.OriginalGone {
 			detail += "; the original, " + v.Original + ", is gone"
 		}
 		rows = append(rows, []string{"  Create", v.Name, detail})
@@ -107,7 +131,7 @@ func (p *page) restoreResult(report restoreReport, options restore.Options) {
 		var rows [][]string
 		for _, v := range n.Volumes {
 			rows = append(rows, []string{"  New", v.Name, v.ID})
-			if v.OriginalGone {
+			if v.OriginalGone && v.Replaces == "" {
 				gone = append(gone, v.Original)
 			}
 		}
@@ -118,7 +142,7 @@ func (p *page) restoreResult(report restoreReport, options restore.Options) {
 		p.restoreWarnings(n)
 	}
 	if slices.ContainsFunc(report.Nodes, func(n *restore.Node) bool { return len(n.Retired) > 0 }) {
-		p.line("\nThe retired volumes cost money until you delete them. docs/backup.md shows how to undo a restore.")
+		p.line("\nThe retired volumes cost money until you delete them. docs/restore.md shows how to undo a restore.")
 	}
 	p.line("\nIf Terraform manages the volumes, import the new ones. Check each address with `terraform state list` first:")
 	p.line("  %s", strings.Join(report.Terraform, "\n  "))

@@ -36,6 +36,7 @@ func TestRollGate(t *testing.T) {
 			c.says(p, shown+") to be in service and healthy")
 			c.polls()
 			c.wantDrained(c.first[0])
+			c.cloud.With(func() { c.launched = "healthy" })
 			c.report(c.newcomer(0), "healthy")
 			c.ends(p, 0)
 			c.wantDrained(c.first[0], c.first[1])
@@ -100,8 +101,8 @@ func TestRollGate(t *testing.T) {
 		},
 		"the released permissions": func(c *scriptedCluster) {
 			released := []string{"autoscaling:DescribeAutoScalingGroups", "autoscaling:TerminateInstanceInAutoScalingGroup", "ec2:DescribeLaunchTemplates"}
-			if output := c.ends(c.runAs(released, "roll db-0 db-1 db-2"), 0, "ec2:DescribeInstances"); strings.Count(output, "WARN") != 1 {
-				c.Fatalf("want one warning:\n%s", output)
+			if output := c.ends(c.runAs(released, "roll db-0 db-1 db-2"), 0, "ec2:DescribeInstances", "ec2:DescribeVolumes"); strings.Count(output, "WARN") != 2 {
+				c.Fatalf("want one warning of each:\n%s", output)
 			}
 			c.wantDrained(c.first...)
 		},

@@ -33,7 +33,7 @@ func newWorkstation(t *testing.T) *workstation {
 func (f *workstation) admit(i *sim.Instance) { f.cloud.With(func() { i.State = "InService" }) }
 
 func (f *workstation) roll(args ...string) *sim.Process {
-	return f.start(slices.Concat(operator, []string{"nodeagent", "roll", "--output=json", "--config=/nonesuch"}, args)...)
+	return f.start(slices.Concat(operator, []string{"nodeagent", "roll", "--output=json", "--config=/nonesuch", "--soak=0"}, args)...)
 }
 
 // replacement waits for the next launch, which must be in the named group.

@@ -157,10 +157,12 @@ func TestSurgeKeepsTheHolderOfTheVolumes(t *testing.T) {
 				c.cloud.With(func() { c.groups[0].Desired = 2 })
 			})
 			c.becomeReady()
-			c.says(p, "backing out")
 			c.says(p, "to be InService")
-			c.cloud.Terminate(c.first[0])
-			giveVolume(c, newcomer)(p, 0)
+			c.cloud.With(func() { c.paused = false })
+			c.ends(p, 0)
+			if got := c.atRest()[0]; got != newcomer {
+				c.Fatalf("%s stayed, want %s", got.ID, newcomer.ID)
+			}
 		},
 		"Ctrl-C while reads do not show the raise": func(c *scriptedCluster) {
 			started := make(chan *sim.Process, 1)

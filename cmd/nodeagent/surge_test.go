@@ -19,6 +19,7 @@ var surgePolicy = []string{
 	"autoscaling:DescribeAutoScalingGroups", "ec2:DescribeInstances", "ec2:DescribeLaunchTemplates", "autoscaling:" + terminateCall,
 	"autoscaling:DescribeLifecycleHooks", "ec2:DescribeLaunchTemplateVersions", "autoscaling:DescribeScalingActivities",
 	"autoscaling:SetInstanceProtection", "autoscaling:SetDesiredCapacity", "autoscaling:CompleteLifecycleAction",
+	"ec2:DescribeVolumes", "ssm:GetParameter", "ssm:PutParameter",
 }
 
 func surgePolicyWithout(action string) []string {
@@ -122,10 +123,10 @@ func TestSurge(t *testing.T) {
 				c.cloud.Scale(c.groups[n], 2)
 			}
 			waiting := c.newcomer(1)
-			c.ends(c.run("roll --cluster db"), 1, "resume it with --surge")
+			c.ends(c.run("roll db-0 db-1 db-2"), 1, "resume it with --surge")
 			c.wantNoChanges()
 			c.ends(c.run(surgeAll), 0, "resuming")
-			c.wantDrained(c.first[1], c.first[0], c.first[2])
+			c.wantDrained(c.first[1], c.first[2], c.first[0])
 			if c.atRest()[1] != waiting {
 				c.Fatalf("it did not use the instance that was ready")
 			}

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/agent/internal/asg"
 	"nodeagent/agent/internal/backupset"
+	"nodeagent/agent/internal/cluster/view"
 	"nodeagent/agent/internal/node"
 	"nodeagent/agent/internal/state"
 	"nodeagent/agent/internal/storage"
@@ -143,12 +143,12 @@ func attachedVolumes(ctx context.Context, n node.Node, places []volumes.Place) (
 
 // clusterOf reads the tag afresh, since a watch that started during an outage may never have seen it.
 func clusterOf(ctx context.Context, n node.Node) string {
-	if cluster, known := n.Tags[asg.ClusterTag]; known {
+	if cluster, known := n.Tags[view.ClusterTag]; known {
 		return cluster
 	}
 	tags := map[string]string{}
 	_ = n.TagReader(n.Config).Read(ctx, tags) // a node need not have a cluster, nor any way to read its tags
-	return tags[asg.ClusterTag]
+	return tags[view.ClusterTag]
 }
 
 // newMember keeps only the figures that CreateVolume takes: EC2 reports IOPS for gp2 too, but refuses them.

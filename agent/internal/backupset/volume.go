@@ -26,6 +26,10 @@ const (
 	TagRestoring = "nodeagent:restoring"
 	// TagReplaces lists the instances that the restore found, so that a second run spares their replacements.
 	TagReplaces = "nodeagent:replaces"
+	// TagTogether is a digest of the groups that one command restores, until it has finished.
+	TagTogether = "nodeagent:restoring-with"
+	// TagPartner names the volume that this one replaces, until the restore has finished, if only its attachment showed that.
+	TagPartner = "nodeagent:restoring-for"
 )
 
 // Volume is what backup and restore need to know about a volume.

@@ -41,8 +41,8 @@ type Clients struct {
 }
 
 // New makes no call.
-func New(ctx context.Context, metadata *Metadata, place Place) (*Clients, error) {
-	cfg, err := config.LoadDefaultConfig(ctx,
+func New(ctx context.Context, metadata *Metadata, place Place, more ...func(*config.LoadOptions) error) (*Clients, error) {
+	cfg, err := config.LoadDefaultConfig(ctx, append(more,
 		config.WithRegion(place.Region),
 		// Left alone, the SDK would fetch credentials with a client of its own that falls back to IMDSv1.
 		config.WithEC2RoleCredentialOptions(func(o *ec2rolecreds.Options) { o.Client = metadata.client }),
@@ -50,7 +50,7 @@ func New(ctx context.Context, metadata *Metadata, place Place) (*Clients, error)
 		config.WithRetryer(func() aws.Retryer { return aws.NopRetryer{} }),
 		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = callTimeout })),
 		config.WithAPIOptions([]func(*middleware.Stack) error{keepReplies}),
-		config.WithLogger(logging.Nop{}))
+		config.WithLogger(logging.Nop{}))...)
 	if err != nil {
 		return nil, fmt.Errorf("load the AWS settings: %w", err)
 	}
