@@ -20,7 +20,7 @@ const (
 	lastWordTimeout = 2 * time.Second
 )
 
-// A Reporter passes a snapshot on. If it fails, it gets another after the pause that it returns.
+// A Reporter passes a snapshot on. If it returns a pause, it gets another after that.
 type Reporter func(context.Context, Snapshot) (retryIn time.Duration)
 
 // Report gives each reporter a snapshot every round, and whenever an agent has recorded something. None
@@ -77,6 +77,7 @@ func follow(store state.Store, every time.Duration, stopping <-chan struct{}, in
 		select {
 		case <-ticker.C:
 		case <-changed:
+			nextRound = time.Now() // two writes in one tick of the kernel's clock make one Revision
 		case <-stopping:
 			deliver()
 			for _, inbox := range inboxes {

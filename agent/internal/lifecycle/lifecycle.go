@@ -59,10 +59,7 @@ func (a Action) Heartbeat(ctx context.Context, interval time.Duration) (stop fun
 			if warned = failed; awserr.Transient(err) {
 				pause = min(interval, 4*poll.API(0)) // two beats at the full interval could outlast the hook
 			}
-			select {
-			case <-time.After(pause):
-			case <-ctx.Done():
-			}
+			poll.Sleep(ctx, pause)
 		}
 	}()
 	return stop

@@ -32,12 +32,6 @@ func (s Store) Update(change func(*State)) error {
 	})
 }
 
-// Facts returns those of a state's instance. Without them work is repeated, which is safe.
-func (s Store) Facts(st State) Facts {
-	facts, _ := s.facts().Read()
-	return facts.forState(st)
-}
-
 // PinFacts stores what an earlier release's state implies, before a new run replaces the one that implies it.
 func (s Store) PinFacts() {
 	_ = s.facts().Update(func(f *Facts) { // later writes warn of a root disk that takes none
@@ -103,13 +97,10 @@ type Records struct {
 }
 
 // State reads afresh. It is empty if the file cannot be read, which Read tells from a new instance.
-func (r Records) State() State {
-	st, _ := r.Store.Read()
-	return st.For(r.Instance)
-}
+func (r Records) State() State { return r.Read().Saved }
 
 // Facts reads afresh.
-func (r Records) Facts() Facts { return r.Store.Facts(r.State()) }
+func (r Records) Facts() Facts { return r.Read().Facts }
 
 // Live reads afresh.
 func (r Records) Live() Live { return r.Store.Live() }

@@ -34,7 +34,8 @@ type disk struct {
 
 // disks lists the volumes in the config's order, then the instance store if it is needed or there.
 func disks(n node.Node) (all []disk) {
-	saved := n.Records.State()
+	stored := n.Records.Read()
+	saved := stored.Saved
 	for _, v := range n.Config.Volumes {
 		d := disk{Spec: v}
 		if i := slices.IndexFunc(saved.Volumes, func(s state.Volume) bool { return s.Selector == selector(v) && s.Disk != "" }); i >= 0 {
@@ -43,7 +44,7 @@ func disks(n node.Node) (all []disk) {
 		all = append(all, d)
 	}
 	if store := n.Config.InstanceStore; store != nil {
-		if entry := n.Records.Store.Facts(saved).InstanceStore; entry != nil {
+		if entry := stored.Facts.InstanceStore; entry != nil {
 			all = append(all, disk{store.Spec, volumes.Ready{ID: entry.ID, Disk: entry.Disk}})
 		} else if store.Required {
 			all = append(all, disk{Spec: store.Spec})
