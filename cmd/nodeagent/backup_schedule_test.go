@@ -201,3 +201,33 @@ func TestScheduleGoesOnAfterAFailedRerunOfTheHooks(t *testing.T) {
 	d.start("nodeagent", "watch")
 	d.untilMoreSets(2)
 }
+
+// With the node's clock as the judge, a fast one would make set after set, and a slow one none.
+func TestScheduleGoesByEC2sClock(t *testing.T) {
+	t.Parallel()
+	for _, ahead := range []time.Duration{-7 * time.Hour, 7 * time.Hour} {
+		t.Run(ahead.String(), func(t *testing.T) {
+			d := newDatabase(t, hourly()+", keep: 2")
+			d.cloud.SetSnapshotRules(sim.SnapshotRules{ClockAhead: ahead, StayPending: true})
+			old := d.oldSet("monday", 2*time.Hour)
+			d.setState(old, "completed")
+			d.cloud.With(func() { d.cloud.Faults["CreateSnapshots"] = []sim.Fault{{Code: "SnapshotLimitExceeded"}} })
+			d.exits(1, d.start("nodeagent", "backup"))
+			watch := d.start("nodeagent", "watch")
+			d.until("a new set", func() bool { return strings.Contains(watch.Stderr(), "made the scheduled") })
+			d.wantOutput("nodeagent status", "SnapshotLimitExceeded")
+			d.setState(d.sets()[1], "completed")
+			d.untilStatus("SnapshotLimitExceeded", false)
+			d.wantOutput("nodeagent doctor", `newest complete set, \S+, is (\dm)?\d+s old`)
+
+			d.stop(watch)
+			lists := d.cloud.Count("DescribeSnapshots")
+			d.start("nodeagent", "watch")
+			d.untilCalls("DescribeSnapshots", lists+1)
+			time.Sleep(time.Second) // only an absence can be shown this way
+			if sets := d.sets(); len(sets) != 2 || sets[0] != old {
+				t.Errorf("the sets are %q, want %s and one more", sets, old)
+			}
+		})
+	}
+}
