@@ -75,6 +75,16 @@ sim image --broken; sim kill 01; sim wait`
 		`no running node is called 07.*\nrefused with 1`, `in production-01 failed to launch`)
 }
 
+func TestWaitReportsAFailureUntilItIsOver(t *testing.T) {
+	t.Parallel()
+	const shell = `
+sim image --dies || echo "refused with $?"
+sim image --bad-configure; sim kill 00; sim wait || echo "first wait: $?"
+sim run 00 "sed -i /typo/d /etc/nodeagent/hooks.sh; nodeagent run"; sim wait; echo "second wait: $?"`
+	ec2sim(t, shell, []string{"--nodes=1", demoConfig}, 0,
+		`no drain_cluster_node.*\nrefused with 1`, `(?s)in demo-00 failed to launch.*this release has a typo.*first wait: 1`, `^second wait: 0`)
+}
+
 func TestBadFlags(t *testing.T) {
 	t.Parallel()
 	for flags, message := range map[string]string{

@@ -10,7 +10,6 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"time"
 
 	"nodeagent/agent/config"
 	"nodeagent/cmd/ec2sim/sim"
@@ -175,39 +174,6 @@ func (c *Cluster) AddNode(nodeID string) error {
 		return err
 	}
 	c.startGroup(c.find(nodeID).Group)
-	return nil
-}
-
-// Serving returns the nodes that are in service and have finished `nodeagent run`, in the order of their groups.
-func (c *Cluster) Serving() (serving []*Node) {
-	nodes := c.Nodes()
-	for _, g := range c.Groups() {
-		for _, n := range nodes {
-			if n.Group == g && n.LifecycleState() == "InService" && n.System.State(runUnit) == "active" {
-				serving = append(serving, n)
-			}
-		}
-	}
-	return serving
-}
-
-// Whole reports whether every group has a node that is serving.
-func (c *Cluster) Whole() bool { return len(c.Serving()) == len(c.Groups()) }
-
-// AwaitWhole waits until Whole. It gives up, with that node's log, if a launch fails in a group that it waits for.
-func (c *Cluster) AwaitWhole() error {
-	past := slices.DeleteFunc(c.Nodes(), func(n *Node) bool { return !c.Cloud.Ended(n.Instance) })
-	for ; !c.Whole(); time.Sleep(50 * time.Millisecond) {
-		if err := c.Err(); err != nil {
-			return err
-		}
-		serving := c.Serving()
-		for _, n := range c.Nodes() {
-			if n.failed() && !slices.Contains(past, n) && !slices.ContainsFunc(serving, func(other *Node) bool { return other.Group == n.Group }) {
-				return fmt.Errorf("%s in %s failed to launch:\n%s", n.ID, n.Group.Name, n.System.Journal(""))
-			}
-		}
-	}
 	return nil
 }
 

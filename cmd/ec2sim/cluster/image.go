@@ -98,21 +98,6 @@ func (c *Cluster) Publish() error {
 	return c.publish(built)
 }
 
-// PublishBroken is Publish with a hook script that was cut short.
-func (c *Cluster) PublishBroken() error {
-	built, err := c.buildImage(c.nodeIDs())
-	if err != nil {
-		return err
-	}
-	for _, cfg := range built.configs {
-		if built.files[cfg.Hooks.Script] == nil {
-			return errors.New("hooks.script is not a path on the image; break a file in the config's folder, and publish that")
-		}
-		built.files[cfg.Hooks.Script] = []byte("configure_cluster_node() {\n")
-	}
-	return c.publish(built)
-}
-
 // publish also gives the groups the role that `nodeagent iam-policy` asks for.
 func (c *Cluster) publish(built *image) error {
 	if err := c.Workstation.WriteFile("/root/config.yaml", built.files[config.DefaultPath], 0o644); err != nil {

@@ -25,13 +25,6 @@ func (n *Node) LifecycleState() (state string) {
 	return state
 }
 
-// failed leaves out a launch that was cut short by the end of its instance.
-func (n *Node) failed() bool {
-	var abandoned bool
-	n.cloud.With(func() { abandoned = slices.Contains(n.Verdicts, "ABANDON") })
-	return abandoned || n.System.State(runUnit) == "failed" && !n.cloud.Ended(n.Instance)
-}
-
 // Nodes returns every node that has booted, oldest first, with those that have ended.
 func (c *Cluster) Nodes() []*Node {
 	c.mu.Lock()

@@ -10,14 +10,16 @@ import (
 )
 
 // Help describes the workstation's command `sim`.
-const Help = `  sim image             publish the config's folder, as it is now, as a new image
-  sim image --broken    publish one whose hook script was cut short
-  sim kill NODE         end a node's instance without warning
-  sim add ID            publish, and start one more node
-  sim rotate SOURCE     give a secret, such as ssm:///db/password, a new random value
-  sim wait              wait until every node is in service
-  sim run NODE COMMAND  run a shell command on a node, with no input
-  sim log NODE          print the output of its units
+const Help = `  sim image                  publish the config's folder, as it is now, as a new image
+  sim image --broken         publish one whose hook script was cut short, which fails before a handover
+  sim image --bad-configure  publish one whose configure function fails, after the handover
+  sim image --dies           publish one whose service stops 20 s after it has come up
+  sim kill NODE              end a node's instance without warning
+  sim add ID                 publish, and start one more node
+  sim rotate SOURCE          give a secret, such as ssm:///db/password, a new random value
+  sim wait                   wait until every node is in service and none is in reserve, or a launch fails
+  sim run NODE COMMAND       run a shell command on a node, with no input
+  sim log NODE               print the output of its units
 NODE is a node id, a group or an instance id.
 `
 
@@ -38,8 +40,8 @@ func (c *Cluster) control(args []string) (output string, code int) {
 	switch line := strings.Join(args, " "); {
 	case line == "image":
 		err = c.Publish()
-	case line == "image --broken":
-		err = c.PublishBroken()
+	case len(args) == 2 && args[0] == "image" && badReleases[args[1]] != nil:
+		err = c.publishBad(badReleases[args[1]])
 	case line == "wait":
 		err = c.AwaitWhole()
 	case len(args) == 2 && args[0] == "rotate":
