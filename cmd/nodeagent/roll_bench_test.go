@@ -1,9 +1,7 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -11,214 +9,158 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"nodeagent/cmd/ec2sim/sim"
-	"nodeagent/cmd/ec2sim/simtest"
 )
 
 const (
 	launchTime  = 30 * time.Second
 	prepareTime = 10 * time.Second
 	askEvery    = 20 * time.Millisecond
-	// handoverFloor is a detach and an attach, and the call that asks for each.
-	handoverFloor = 2 * (apiLatency + attachTime)
-	// handoverSlot keeps rolls that run side by side from having their handovers at the same time.
-	handoverSlot = 7 * time.Second
+	// moveFloor is a detach and an attach, and the call that asks for each.
+	moveFloor = 2 * (apiLatency + attachTime)
+	// moveSlot keeps rolls that run side by side from moving their volumes at the same time.
+	moveSlot = 6 * time.Second
 )
 
-// servingHooks run a service that starts at once, and answers each connection from the first volume.
-const servingHooks = `
-configure_cluster_node() {
-  setsid perl -MIO::Socket::INET -e '
-    my $server = IO::Socket::INET->new(LocalAddr => "127.0.0.1:7000", Listen => 16) or die $!;
-    open my $data, "<", "/srv/0/precious" or die $!;
-    while (my $client = $server->accept) { seek $data, 0, 0; print $client scalar <$data> }' </dev/null &>/run/service.log &
-  echo $! >/run/service.pid
-}
-wait_for_healthy_cluster() { until (: </dev/tcp/127.0.0.1/7000) 2>/dev/null; do sleep 0.1; done; }
-drain_cluster_node() {
-  kill "$(</run/service.pid)"
-  while [[ -e /proc/$(</run/service.pid)/fd/0 ]]; do sleep 0.005; done
-}
-`
-
-// A rollScenario is one row of the table of downtimes in docs/performance.md.
+// A rollScenario is one row of the tables of downtimes in docs/performance.md.
 type rollScenario struct {
 	name, flags     string
 	volumes, rounds int
-	// prepareEnds is the last command of the new image's prepare.
-	prepareEnds string
-	noAgent     bool
-	launchError string
-	code        int
+	// moves is how often the volumes must be detached from a running instance.
+	moves int
+	// prepareEnds is the last command of the new image's prepare, and configure is its configure_cluster_node.
+	prepareEnds, configure string
+	noAgent                bool
+	launchError            string
+	code                   int
+	// dies has the service stop by itself, so the time counts from when the tag says `unhealthy`.
+	dies bool
+	// rollsAgain puts the template back once the roll has failed, and repeats the command.
+	rollsAgain bool
 }
 
+// bad reports whether the release fails only after it has got the volumes.
+func (s rollScenario) bad() bool { return s.configure != "" }
+
+const (
+	failingConfigure = "false"
+	dyingConfigure   = "serve 20"
+)
+
+// The slowest start first. The rows with a bad release come in the order of their table.
 var rollScenarios = []rollScenario{
-	{name: "`roll`, 1 volume", volumes: 1, rounds: 1},
-	{name: "`roll --surge`, 1 volume", flags: "--surge", volumes: 1, rounds: 5},
-	{name: "`roll --surge`, 8 volumes", flags: "--surge", volumes: 8, rounds: 5},
+	{name: "`roll --rollback`, configure fails", flags: "--rollback", volumes: 1, rounds: 3, moves: 2, configure: failingConfigure, code: 1},
+	{name: "`roll --rollback`, the service stops 20 s later; from `unhealthy`", flags: "--rollback", volumes: 1, rounds: 3, moves: 2, configure: dyingConfigure, dies: true, code: 1},
+	{name: "`roll --surge`, configure fails; the template is put back, and `roll` run again", flags: "--surge --soak=0", volumes: 1, rounds: 1, moves: 2, configure: failingConfigure, rollsAgain: true, code: 1},
+	{name: "`roll`, 1 volume", flags: "--soak=0", volumes: 1, rounds: 1, moves: 1},
+	{name: "`roll --surge`, 1 volume", flags: "--surge --soak=0", volumes: 1, rounds: 5, moves: 1},
+	{name: "`roll --surge`, 8 volumes", flags: "--surge --soak=0", volumes: 8, rounds: 5, moves: 1},
+	{name: "`roll --rollback`, 1 volume", flags: "--rollback --soak=0", volumes: 1, rounds: 5, moves: 1},
+	{name: "`roll --rollback`, 8 volumes", flags: "--rollback --soak=0", volumes: 8, rounds: 5, moves: 1},
 	{name: "`roll --surge`, a broken image", flags: "--surge --timeout=45s", volumes: 1, rounds: 1, noAgent: true, code: 4},
 	{name: "`roll --surge`, a failing `prepare`", flags: "--surge", volumes: 1, rounds: 1, prepareEnds: "false", code: 1},
 	{name: "`roll --surge`, no capacity", flags: "--surge", volumes: 1, rounds: 1, launchError: "There is no capacity.", code: 1},
 }
 
-// BenchmarkRoll measures a node's downtime: from its service's last answer on the old instance to its
-// first on the new one. With -v it logs what the agents did in between.
+// downtimes are a row's runs, shortest first.
+type downtimes []time.Duration
+
+func (d downtimes) median() float64 { return d[len(d)/2].Seconds() }
+
+func (d downtimes) columns(floor time.Duration) string {
+	return fmt.Sprintf("%.2f s | %.2fx | %.2f s | %d", d.median(), d.median()/floor.Seconds(), d[len(d)-1].Seconds(), len(d))
+}
+
+// BenchmarkRoll measures a node's downtime: from its service's last answer on one instance to its
+// first on the next. With -v it logs what the agents did in between.
 func BenchmarkRoll(b *testing.B) {
-	var nodes []*servingNode
+	clusters := make([][]*servingCluster, len(rollScenarios))
 	for row, s := range rollScenarios {
 		for range s.rounds {
-			nodes = append(nodes, newServingNode(b, s, row))
+			clusters[row] = append(clusters[row], newServingCluster(b, s))
 		}
 	}
 	unix.Sync()
-	var (
-		rolls     sync.WaitGroup
-		mu        sync.Mutex
-		downtimes = make([][]time.Duration, len(rollScenarios))
-	)
-	for _, n := range nodes {
-		rolls.Go(func() {
-			downtime := n.measureRoll(b)
-			mu.Lock()
-			defer mu.Unlock()
-			downtimes[n.row] = append(downtimes[n.row], downtime)
-		})
-		if n.code == 0 {
-			time.Sleep(handoverSlot)
+	var rolls sync.WaitGroup
+	rows := make([]downtimes, len(rollScenarios))
+	for row, s := range rollScenarios {
+		rows[row] = make(downtimes, s.rounds)
+		for round, c := range clusters[row] {
+			rolls.Go(func() { rows[row][round] = c.measureRoll(b) })
+			time.Sleep(time.Duration(s.moves) * moveSlot)
 		}
 	}
 	rolls.Wait()
-	if b.Failed() {
-		return
+	if !b.Failed() {
+		printDowntimes(rows)
 	}
-	fmt.Printf("\n| Floor: %s | Downtime, median | Ratio | Worst | Runs | Shorter than `roll` |\n|---|--:|--:|--:|--:|--:|\n", handoverFloor)
+}
+
+func printDowntimes(rows []downtimes) {
+	for _, runs := range rows {
+		slices.Sort(runs)
+	}
+	plain, handedBack := rows[slices.IndexFunc(rollScenarios, func(s rollScenario) bool { return s.code == 0 })], rows[0]
+	var good, bad strings.Builder
 	for row, s := range rollScenarios {
-		runs := slices.Sorted(slices.Values(downtimes[row]))
-		median, worst := runs[len(runs)/2].Seconds(), runs[len(runs)-1].Seconds()
-		if worst == 0 {
-			fmt.Printf("| %s | none | | none | %d | |\n", s.name, len(runs))
-			continue
-		}
-		fmt.Printf("| %s | %.2f s | %.2fx | %.2f s | %d | %.1fx |\n", s.name, median, median/handoverFloor.Seconds(), worst, len(runs), downtimes[0][0].Seconds()/median)
-	}
-}
-
-// A servingNode is a group with real agents, in an account of its own.
-type servingNode struct {
-	rollScenario
-	row         int
-	workstation *node
-	group       *sim.Group
-	// answer is what the service reads from the volume.
-	answer string
-
-	mu       sync.Mutex
-	machines []simtest.Driver
-	agents   []*sim.Process
-}
-
-func newServingNode(b *testing.B, s rollScenario, row int) *servingNode {
-	n := &servingNode{rollScenario: s, row: row, workstation: newNode(b)}
-	cloud := n.workstation.cloud
-	for i := range s.volumes {
-		v := n.workstation.volume(fmt.Sprint(i), "xfs", &sim.Volume{})
-		if i == 0 {
-			n.answer = v.ID
+		switch runs := rows[row]; {
+		case s.dies:
+			fmt.Fprintf(&bad, "| %s | %s | %s | |\n", s.name, moveFloor, runs.columns(moveFloor))
+		case s.bad():
+			fmt.Fprintf(&bad, "| %s | %s | %s | %.1fx |\n", s.name, 2*moveFloor, runs.columns(2*moveFloor), runs.median()/handedBack.median())
+		case slices.Max(runs) == 0:
+			fmt.Fprintf(&good, "| %s | none | | none | %d | |\n", s.name, len(runs))
+		default:
+			fmt.Fprintf(&good, "| %s | %s | %.1fx |\n", s.name, runs.columns(moveFloor), plain.median()/runs.median())
 		}
 	}
-	n.group = cloud.AddGroup(&sim.Group{
-		Name: "serving", Tags: map[string]string{"node_id": "00"}, MaxSize: 2, LaunchHook: "launch", TerminateHook: "drain",
-		LaunchTime: launchTime, LaunchError: s.launchError,
-		Boot: func(instance *sim.Instance) {
-			if !s.noAgent {
-				n.boot(instance, fmt.Sprintf("sleep %.0f; %s", prepareTime.Seconds(), s.prepareEnds))
-			}
-		},
-	})
-	first := cloud.Launch(n.group)
-	n.workstation.exits(0, n.boot(first, "true"))
-	n.workstation.until("the node to publish", func() (healthy bool) {
-		cloud.With(func() { healthy = strings.HasPrefix(first.Tags["nodeagent:status"], "healthy") })
-		return healthy
-	})
-	cloud.With(func() {
-		cloud.Latency, cloud.AttachDelay, cloud.Throttled, n.group.LatestVersion = apiLatency, attachTime, true, 2
-	})
-	return n
-}
-
-// boot starts what the three units do, and returns `run`.
-func (n *servingNode) boot(instance *sim.Instance, prepare string) *sim.Process {
-	config := fmt.Sprintf("hooks: {script: /etc/nodeagent/hooks.sh, prepare: %q}\n", prepare) +
-		"lifecycle: {launch_hook: launch, terminate_hook: drain}\nhealth: {publish: true}\nvolumes:\n"
-	for i := range n.volumes {
-		config += fmt.Sprintf("- {device: /dev/xvdb%c, tags: {Name: %d-00}, mount: /srv/%[2]d}\n", 'a'+i, i)
-	}
-	m := simtest.Boot(n.workstation.fatalf, n.workstation.cloud, instance, sim.MachineOptions{})
-	m.Write("/etc/nodeagent/config.yaml", config)
-	m.Write("/etc/nodeagent/hooks.sh", servingHooks)
-	run := m.Spawn("nodeagent", "run")
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.machines, n.agents = append(n.machines, m), append(n.agents, run, m.Spawn("nodeagent", "attach"), m.Spawn("nodeagent", "watch"))
-	return run
-}
-
-// ask reports whether any of the node's instances gives the right answer.
-func (n *servingNode) ask(ctx context.Context) bool {
-	n.mu.Lock()
-	machines := slices.Clone(n.machines)
-	n.mu.Unlock()
-	return slices.ContainsFunc(machines, func(m simtest.Driver) bool {
-		conn, err := m.Dial(ctx, "tcp4", "127.0.0.1:7000")
-		if err != nil {
-			return false
-		}
-		defer conn.Close()
-		answer, _ := io.ReadAll(conn) // a cut answer is a wrong one
-		return string(answer) == n.answer
-	})
+	fmt.Printf("\n| Floor: %s | Downtime, median | Ratio | Worst | Runs | Shorter than `roll` |\n|---|--:|--:|--:|--:|--:|\n%s", moveFloor, &good)
+	fmt.Printf("\n| A release that fails after the handover | Floor | Downtime, median | Ratio | Worst | Runs | Longer than `--rollback` |\n|---|--:|--:|--:|--:|--:|--:|\n%s", &bad)
 }
 
 // measureRoll adds up the time between two answers that have an unanswered question between them.
-func (n *servingNode) measureRoll(b *testing.B) (downtime time.Duration) {
-	defer n.workstation.cloud.Close()
-	roll := n.workstation.start(slices.Concat(operator, []string{"nodeagent", "roll", n.group.Name}, strings.Fields(n.flags))...)
+func (c *servingCluster) measureRoll(b *testing.B) (downtime time.Duration) {
+	defer c.cloud.Close()
+	roll, code, again := c.startRoll(), c.code, c.rollsAgain
 	questions := time.NewTicker(askEvery)
 	defer questions.Stop()
-	lastAnswer, down := time.Now(), false
-	for {
+	since, down, unhealthy := time.Now(), false, false
+	for ; ; <-questions.C {
 		select {
-		case <-questions.C:
 		case <-roll.Done:
-			n.workstation.exits(n.code, roll)
-			if down || n.code == 0 && downtime == 0 {
-				b.Fatalf("%s: the service is down, or was never handed over:\n%s", n.name, n.log())
+			if roll.ExitCode() != code {
+				b.Fatalf("%s: exit %d, want %d:\n%s", c.name, roll.ExitCode(), code, c.log())
+			}
+			if again {
+				c.publish(1)
+				roll, code, again = c.startRoll(), 0, false
+				break
+			}
+			if err := c.checkOutcome(b.Context(), downtime, unhealthy); err != nil {
+				b.Fatalf("%s: %v:\n%s", c.name, err, c.log())
 			}
 			if testing.Verbose() {
-				b.Logf("%s: down for %s\n%s%s", n.name, downtime, roll.Stderr(), n.log())
+				b.Logf("%s: down for %s\n%s", c.name, downtime, c.log())
 			}
 			return downtime
+		default:
 		}
-		answered := n.ask(b.Context())
+		if c.peerIsTouched() {
+			b.Fatalf("%s: the roll has touched another node:\n%s", c.name, c.log())
+		}
+		// Until the tag has changed, the clock of a service that has died stays at the last look.
+		if looked := time.Now(); c.dies && down && downtime > 0 && !unhealthy {
+			if unhealthy = c.rolled.says("unhealthy"); unhealthy {
+				downtime = 0
+			} else {
+				since = looked
+			}
+		}
+		answered := c.rolled.ask(b.Context())
 		if answered && down {
-			downtime += time.Since(lastAnswer)
+			downtime += time.Since(since)
 		}
 		if down = !answered; answered {
-			lastAnswer = time.Now()
+			since = time.Now()
 		}
 	}
-}
-
-// log merges the agents' logs, whose lines start with the time.
-func (n *servingNode) log() string {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	var lines []string
-	for _, p := range n.agents {
-		lines = slices.AppendSeq(lines, strings.Lines(p.Stderr()))
-	}
-	slices.Sort(lines)
-	return strings.Join(lines, "")
 }
