@@ -11,7 +11,7 @@ apply:
 	$(TF) apply
 
 roll:
-	nodeagent roll --cluster etcd --surge $(ROLLFLAGS)
+	nodeagent roll --cluster etcd --rollback $(ROLLFLAGS)
 
 simulate:
 	$(MAKE) -C ../../.. demo-cluster

@@ -16,11 +16,12 @@ hooks:
     # Masked, or the package would start a cluster of one on this node's volume.
     systemctl mask etcd
     apt-get -o DPkg::Lock::Timeout=300 update
-    DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y etcd-server etcd-client
+    DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y curl etcd-server etcd-client
   script: /etc/nodeagent/hooks.sh
   env: {PEERS: 00 01 02, DOMAIN: etcd.internal}
 health:
   check: etcdctl --command-timeout=2s endpoint health
+  leader: curl -fsS -m 2 http://127.0.0.1:2379/metrics | grep -x 'etcd_server_is_leader 1'
   every: 2s
   publish: true
 lifecycle:

@@ -34,6 +34,19 @@ downtime() {
   done
 }
 
+instances() { nodeagent nodes --cluster etcd | grep -o '\bi-[0-9a-f]*'; }
+
+# Rolls out a bad release, and requires every node to end on the instance that it began on.
+undoes_itself() {
+  local since=$EPOCHREALTIME before code=0
+  before=$(instances)
+  show sim image "$1"
+  show nodeagent roll --cluster etcd --rollback || code=$?
+  ((code == 1)) || fail "The roll should have exited with 1, not $code."
+  [[ $(instances) == "$before" ]] || fail 'The old instances should be back.'
+  downtime "$since"
+}
+
 say 'A client now writes through each node, all the time'
 for node in "${nodes[@]}"; do
   write_through "$node" &
@@ -41,16 +54,17 @@ for node in "${nodes[@]}"; do
 done
 show nodeagent nodes --cluster etcd
 
-say 'A broken image: the surge backs out, and the old node goes on serving'
-since=$EPOCHREALTIME
-show sim image --broken
-if show nodeagent roll --cluster etcd --surge; then fail 'The roll should have failed.'; fi
-downtime "$since"
+say 'A release with a typo that shows only after the handover: the old instance takes its volume back'
+undoes_itself --bad-configure
 
-say 'A good image: each node serves until its replacement is ready'
+say 'A release whose etcd stops after 20 s: the soak catches it, and the old instance takes its volume back'
+undoes_itself --dies
+show nodeagent nodes --cluster etcd
+
+say 'A good release, with no soak to keep this short: the leader goes last'
 since=$EPOCHREALTIME
 show sim image
-show nodeagent roll --cluster etcd --surge
+show nodeagent roll --cluster etcd --rollback --soak 0
 downtime "$since"
 
 say 'A node dies without warning'
