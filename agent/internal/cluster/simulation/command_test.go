@@ -33,6 +33,7 @@ type command struct {
 	request
 	world *world
 	name  string
+	salt  uint64
 
 	// upset befalls it after upsetIn calls.
 	upset                         string
@@ -59,7 +60,7 @@ type command struct {
 }
 
 func (w *world) launch(r request) *command {
-	c := &command{request: r, world: w, name: fmt.Sprint("command ", len(w.commands)+1), started: time.Now(), lastVeryOld: -9}
+	c := &command{request: r, world: w, name: fmt.Sprint("command ", len(w.commands)+1), salt: w.random.Uint64(), started: time.Now(), lastVeryOld: -9}
 	for _, n := range w.nodes {
 		if c.first = append(c.first, n.server()); n.scaledAway() || time.Since(n.zeroAt) < 2*time.Minute {
 			c.absent = append(c.absent, n)

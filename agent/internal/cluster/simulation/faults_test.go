@@ -173,8 +173,8 @@ func isRead(action string) bool {
 }
 
 // latency does not draw from the seed's sequence, since a command and its lock may begin calls at the same instant.
-func (w *world) latency(action string) time.Duration {
-	mixed := (uint64(time.Now().UnixNano()) + w.seed + uint64(len(action))<<32) * 0x9e3779b97f4a7c15
+func (c *command) latency(action string) time.Duration {
+	mixed := (uint64(time.Now().UnixNano()) + c.salt + uint64(len(action))<<32) * 0x9e3779b97f4a7c15
 	return 5*time.Millisecond + time.Duration(mixed>>38)
 }
 
@@ -182,7 +182,7 @@ func (w *world) latency(action string) time.Duration {
 func (c *command) around(ctx context.Context, call sim.DirectCall) *sim.Fault {
 	w := c.world
 	if !c.dead && ctx.Err() == nil {
-		time.Sleep(w.latency(call.Action))
+		time.Sleep(c.latency(call.Action))
 	}
 	if c.dead {
 		runtime.Goexit()
@@ -237,7 +237,7 @@ func (c *command) around(ctx context.Context, call sim.DirectCall) *sim.Fault {
 func (c *command) nextFault(action string) string {
 	w := c.world
 	if wait := time.Until(c.frozenUntil); wait > 0 {
-		time.Sleep(wait + w.latency(action))
+		time.Sleep(wait + c.latency(action))
 	}
 	if action == "DescribeAutoScalingGroups" {
 		c.passes++
