@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -42,9 +43,11 @@ type pastReply struct {
 
 // recall notes a reply, and gives the oldest that is within the staleness.
 func (h History) recall(key string, now pastReply, staleness time.Duration) pastReply {
+	// The first reply stays, since a read from before any change is the most misleading.
 	const kept = 16
-	past := append(h[key], now)
-	h[key] = past[max(0, len(past)-kept):]
+	if h[key] = append(h[key], now); len(h[key]) > kept {
+		h[key] = slices.Delete(h[key], 1, 2)
+	}
 	for _, earlier := range h[key] {
 		if now.at.Sub(earlier.at) <= staleness {
 			return earlier

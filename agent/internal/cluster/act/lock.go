@@ -69,7 +69,7 @@ func (e *Executor) acquire(ctx context.Context, l *lock, force bool, timeout tim
 	)
 	try := func() error {
 		state, err := l.read(ctx, force)
-		first := !read
+		first := !read && state.latest == 0
 		switch read = true; {
 		case first && ctx.Err() == nil && (awserr.Denied(err) || awserr.Transient(err) && awserr.Code(err) == ""):
 			return unavailableError{err}

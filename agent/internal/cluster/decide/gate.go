@@ -31,7 +31,8 @@ func (r *Roll) judgeSilence() {
 	}
 	for _, p := range r.peers {
 		for _, m := range r.group(p).Members {
-			p.published = p.published || !m.Written.IsZero() && (m.InService() || m.Reports(nodestate.Failed))
+			ended := m.Reports(nodestate.Unknown) && len(m.DataVolumes) == 0
+			p.published = p.published || !m.Written.IsZero() && !ended && (m.InService() || m.Reports(nodestate.Failed))
 			if m.InService() && len(m.DataVolumes) > 0 && m.Reports(nodestate.Healthy, nodestate.Unhealthy, nodestate.Unknown) {
 				p.volumes = m.DataVolumes
 			}

@@ -58,7 +58,7 @@ type peer struct {
 	outdated bool
 	// published and volumes are what a silent replacement is held to. silent means that the old release is so too.
 	published, silent bool
-	volumes   []string
+	volumes           []string
 	// failedLaunches has the group's failed activities so far. It is nil until they have been read.
 	failedLaunches map[string]bool
 }

@@ -76,6 +76,9 @@ func (w *world) planFaults() {
 			w.rates = append(w.rates, rate{fault, pick(w, 3, 8, 20)})
 		}
 	}
+	if w.chance(15) {
+		w.rates = append(w.rates, rate{staleOnce, 40})
+	}
 	if w.chance(20) {
 		w.rates = append(w.rates, rate{lagging, 60})
 	} else if w.chance(15) {
@@ -220,7 +223,7 @@ func (c *command) around(ctx context.Context, call sim.DirectCall) *sim.Fault {
 	case lagging:
 		staleness = w.between(0, lagLimit)
 	case staleOnce:
-		staleness, c.lastVeryOld = w.between(lagLimit, 2*time.Minute), c.passes
+		staleness, c.lastVeryOld = w.between(lagLimit, pick(w, time.Minute, time.Hour)), c.passes
 	}
 	failure := w.perform(c, call, staleness)
 	switch fault {

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -116,6 +117,9 @@ func (w *world) perform(c *command, call sim.DirectCall, staleness time.Duration
 		w.checkTakeDown(c, target, name, served)
 	}
 	if c.restores() && name == "DeleteTags" && call.Form.Get("Tag.1.Key") == backupset.TagPending {
+		for _, values := range call.Form {
+			w.releasedAt[values[0]] = cmp.Or(w.releasedAt[values[0]], time.Now())
+		}
 		w.checkRelease(c)
 	}
 	return nil
@@ -265,6 +269,9 @@ func (w *world) checkRelease(c *command) {
 
 // checkRestored judges a restore that is about to exit 0.
 func (w *world) checkRestored(c *command) {
+	if slices.ContainsFunc(c.plan, func(id string) bool { return !w.releasedAt[id].Equal(w.releasedAt[c.plan[0]]) }) {
+		w.violate("several groups go back together", "%s", c.plan)
+	}
 	for _, n := range w.nodes {
 		if !c.covers(n) || !c.gates(n) {
 			continue

@@ -3,6 +3,7 @@ package simulation
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"nodeagent/agent/internal/cluster/decide"
@@ -22,7 +23,7 @@ func (w *world) run() {
 	w.planFaults()
 	first := w.chooseRequest()
 	commands := []*command{w.begin(first)}
-	if !w.calm && first.From == "" && w.maybe(20, twoCommands) {
+	if !w.calm && first.From == "" && w.maybe(25, twoCommands) {
 		for range w.random.IntN(pick(w, 1, 15)) {
 			w.advance()
 		}
@@ -32,6 +33,12 @@ func (w *world) run() {
 	w.await()
 	if w.calm {
 		w.checkCalm(commands[0])
+	}
+	// Somebody who knows nothing of a restore that has stopped ships a release.
+	if c := commands[0]; c.restores() && c.dead && len(commands) == 1 {
+		w.publish(len(w.releases)+1, release{kind: good})
+		commands = append(commands, w.begin(w.chooseRoll()))
+		w.await()
 	}
 	// A CI job runs it again at once, while the faults go on.
 	for i, c := range commands {
@@ -72,6 +79,9 @@ func (w *world) chooseRoll() request {
 
 func (w *world) chooseRestore() request {
 	r := request{RollOptions: decide.RollOptions{Selection: w.selection(), Timeout: timeout}, Partial: true}
+	if w.chance(20) {
+		r.Groups = []string{w.nodes[0].Name}
+	}
 	r.Set = pick(w, "latest", "latest", w.start.Add(-time.Minute).UTC().Format(time.RFC3339))
 	return r
 }
@@ -114,7 +124,7 @@ func (w *world) addSource() {
 
 func (w *world) chooseSecond(first request) request {
 	second := w.chooseRoll()
-	if w.chance(35) {
+	if w.chance(40) {
 		second = w.chooseRestore()
 	} else if first.restores() {
 		w.publish(len(w.releases)+1, release{kind: good})
@@ -160,7 +170,8 @@ func (w *world) mend() {
 		}
 	}
 	w.rates, w.planned, w.cloud.Staleness = nil, nil, 0
-	if w.releases[w.version()].kind != good {
+	// After a release that has rewritten the data, the only way is forward.
+	if w.releases[w.version()].kind != good || w.releases[2].kind == rewritesData {
 		w.publish(len(w.releases)+1, release{kind: good})
 	}
 	for version, r := range w.releases {
@@ -214,6 +225,12 @@ func (w *world) rerun(commands []*command) {
 		}
 		if rolled = !succeeds(surge); rolled {
 			succeeds(repair)
+		}
+		// A node that was scaled to zero has been left out of its restore.
+		if last := w.commands[len(w.commands)-1]; last.err != nil && strings.Contains(last.err.Error(), "is unfinished") {
+			restore := w.commands[slices.IndexFunc(w.commands, func(c *command) bool { return c.restores() })].request
+			restore.Cluster, restore.Groups = cluster, nil
+			succeeds(restore)
 		}
 	}
 }

@@ -55,6 +55,8 @@ type world struct {
 	// releases is by template version, and published has when each version became the one to launch.
 	releases  map[int]release
 	published []publication
+	// releasedAt has when each restored volume could first be selected.
+	releasedAt map[string]time.Time
 	faults
 	// calm means that no fault is planned, so the outcome is known.
 	calm bool
@@ -125,7 +127,7 @@ func (w *world) violate(invariant, format string, args ...any) {
 
 func newWorld(seed uint64, traced bool) *world {
 	w := &world{seed: seed, random: rand.New(rand.NewPCG(seed, 0)), start: time.Now(), cloud: sim.NewCloud(), traced: traced, releases: map[int]release{1: {kind: good}}}
-	w.cloud.NoImages, w.calm = true, w.chance(15)
+	w.cloud.NoImages, w.calm, w.releasedAt = true, w.chance(15), map[string]time.Time{}
 	template := sim.Group{
 		MaxSize: 2, LaunchHook: "launch", TerminateHook: "drain", HeartbeatTimeout: 60, Version: pick(w, "1", "$Latest"),
 		LaunchTime: w.between(time.Second, 8*time.Second), ShutdownTime: w.between(time.Millisecond, 4*time.Second),
