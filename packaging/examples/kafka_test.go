@@ -105,7 +105,8 @@ func TestKafkaLosesNoRecord(t *testing.T) {
 
 	t.Log("a good release")
 	old := k.Serving()
-	t.Log(replacing(k.Cluster, 3, "sim image; nodeagent roll --cluster kafka"))
+	t.Log(replacing(k.Cluster, 3, "sim image; nodeagent roll --cluster kafka --rollback --soak 0"))
+	requireReplacedLast(k.Cluster, controller)
 	for _, n := range old {
 		if !strings.Contains(n.System.Journal("kafka"), "The controller has asked us to exit controlled shutdown") {
 			t.Errorf("%s had no controlled shutdown", n.Group.Name)
@@ -113,8 +114,18 @@ func TestKafkaLosesNoRecord(t *testing.T) {
 	}
 	k.awaitRecords()
 
-	// Each of the six partitions was made, and has lost and regained a replica three times.
-	k.requireMinimumKept(6 * (1 + 2*3))
+	t.Log("a release whose broker does not start")
+	k.Edit("hooks.sh", "min.insync.replicas=2", "min.insync.replicas=two")
+	booted := len(k.Nodes())
+	t.Log(replacing(k.Cluster, 0, "sim image; code=0; nodeagent roll --cluster kafka --rollback --soak 0 || code=$?; [[ $code == 1 ]]"))
+	if newcomers := k.Nodes()[booted:]; len(newcomers) != 1 || !strings.Contains(newcomers[0].System.Journal("nodeagent"), "The broker has exited") {
+		t.Fatalf("%d instances have booted, want one whose broker exited", len(newcomers))
+	}
+	k.Edit("hooks.sh", "min.insync.replicas=two", "min.insync.replicas=2")
+	k.Sh("sim image; nodeagent nodes --cluster kafka")
+	k.awaitRecords()
+	// Each of the six partitions was made, and has lost and regained a replica four times.
+	k.requireMinimumKept(6 * (1 + 2*4))
 
 	t.Log("the controller is killed")
 	replacing(k.Cluster, 1, "sim kill "+awaitLeader(k.Cluster))

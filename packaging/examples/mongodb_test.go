@@ -30,7 +30,8 @@ func TestMongoDBKeepsMajorityWritesThroughASurge(t *testing.T) {
 
 	primary := c.Sh("/root/client primary")
 	requireLeader(c, primary)
-	t.Log(replacing(c, 3, "sim image; nodeagent roll --cluster mongodb --surge"))
+	t.Log(replacing(c, 3, "sim image; nodeagent roll --cluster mongodb --surge --soak 0"))
+	requireReplacedLast(c, primary)
 	keys := awaitWrites()
 	for _, g := range c.Groups() {
 		requireAll(c, g.Name, c.Sh("/root/client "+g.Name+".mongodb.internal"), keys)

@@ -17,7 +17,8 @@ func TestZooKeeperComesBackFromItsVolumes(t *testing.T) {
 
 	leader := c.Sh(`for name in zookeeper-0{0,1,2}; do exec 3<>/dev/tcp/$name.zookeeper.internal/2181; echo srvr >&3; sed -n "s/^Mode: leader/$name/p" <&3; done`)
 	requireLeader(c, leader)
-	replacing(c, 3, "nodeagent roll --cluster zookeeper --all")
+	replacing(c, 3, "nodeagent roll --cluster zookeeper --all --soak 0")
+	requireReplacedLast(c, leader)
 	if drained := c.Cloud.Count("DetachVolume"); drained != 3 {
 		t.Errorf("%d nodes drained and detached, want 3", drained)
 	}

@@ -50,6 +50,8 @@ controller.listener.names=CONTROLLER
 controller.quorum.voters=$(IFS=, && echo "${voters[*]}")
 default.replication.factor=3
 min.insync.replicas=2
+# Without a quorum, the broker would exit after a minute. The other nodes may take longer than that to launch.
+initial.broker.registration.timeout.ms=1800000
 # A replaced peer's old address answers nothing, so give up on it soon, and look the name up again.
 socket.connection.setup.timeout.ms=2000
 socket.connection.setup.timeout.max.ms=4000
@@ -74,6 +76,7 @@ END
 Requires=nodeagent-volumes.service
 After=nodeagent-volumes.service
 [Service]
+Type=exec
 User=kafka
 ExecStart=$(command -v java) $BROKER_JAVA_OPTS -XX:+ExitOnOutOfMemoryError ${java_args[*]} kafka.Kafka /etc/kafka/server.properties
 LimitNOFILE=100000
@@ -99,7 +102,17 @@ in_sync() {
 
 # It does not ask for every replica: one broken node must not keep another out.
 wait_for_healthy_cluster() {
-  until listens 127.0.0.1 && in_sync "$(broker_id "$1")"; do sleep 1; done
+  local broker
+  broker=$(pgrep --oldest --full ' kafka\.Kafka ') || broker=none
+  until listens 127.0.0.1 && in_sync "$(broker_id "$1")"; do
+    # systemd would restart it until the timeout. Failing now lets a bad release be handed back at once.
+    if [[ ! -d /proc/$broker ]]; then
+      journalctl -u kafka | tail -n 20 >&2
+      echo "The broker has exited." >&2
+      return 1
+    fi
+    sleep 1
+  done
 }
 
 # SIGTERM starts a controlled shutdown: the controller moves this broker's leaders away, and the broker flushes its logs.
