@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"maps"
 	"strings"
 
 	"nodeagent/agent/internal/backupset"
@@ -44,9 +45,14 @@ func copyPolicy(scope iam.Scope) []iam.Statement {
 	action := []string{"ec2:CopySnapshot"}
 	asOwnCopy := scope.InGroup(iam.RequestTag, backupset.TagGroup)
 	asOwnCopy.StringEquals = map[string][]string{iam.RequestTag + backupset.TagKind: {backupset.Copy}}
-	// AWS does not promise to show IAM the source's tags, so they count only if it does.
-	source := scope.InGroup(iam.ResourceTag, backupset.TagGroup)
-	source.StringLike, source.StringLikeIfExists = nil, source.StringLike
+	// AWS does not promise to show IAM the source's tags, so they count only if it does. The copy's are tested
+	// here too, so that this statement can never stand in for the other.
+	source := &iam.Condition{StringLikeIfExists: maps.Clone(asOwnCopy.StringEquals), StringNotLike: map[string][]string{}}
+	for _, prefix := range []string{iam.RequestTag, iam.ResourceTag} {
+		own := scope.InGroup(prefix, backupset.TagGroup)
+		maps.Copy(source.StringLikeIfExists, own.StringLike)
+		maps.Copy(source.StringNotLike, own.StringNotLike)
+	}
 	statements := []iam.Statement{
 		// IAM checks the copy, which has a * in place of an id, and the source.
 		{Sid: "CopyTo", Action: action, Resource: []string{scope.ARN("ec2:" + c.Region + "::snapshot/${*}")}, Condition: asOwnCopy},

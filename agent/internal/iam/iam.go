@@ -68,7 +68,12 @@ func Merge(statements []Statement) (merged []Statement) {
 			}
 		}
 	}
-	return merged
+	// What one feature needs is not optional because another can do without it.
+	find := func(sid string) int { return slices.IndexFunc(merged, func(m Statement) bool { return m.Sid == sid }) }
+	if needed, optional := find(Describe().Sid), find(OptionalDescribe().Sid); needed >= 0 && optional >= 0 {
+		merged[optional].Action = slices.DeleteFunc(merged[optional].Action, func(a string) bool { return slices.Contains(merged[needed].Action, a) })
+	}
+	return slices.DeleteFunc(merged, func(m Statement) bool { return len(m.Action) == 0 })
 }
 
 // Scope is what a policy is for.
