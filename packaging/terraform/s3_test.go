@@ -26,9 +26,9 @@ var roleCredentials = aws.Credentials{
 }
 
 // serveMetadata speaks only IMDSv2. Its role appears late, as a new instance profile's does.
-func serveMetadata(t *testing.T, region, domain string) string {
+func serveMetadata(t *testing.T, region, domain, ipv4 string) string {
 	items := map[string]string{
-		"placement/region": region, "services/domain": domain, "iam/security-credentials/": "node",
+		"placement/region": region, "services/domain": domain, "local-ipv4": ipv4, "iam/security-credentials/": "node",
 		"iam/security-credentials/node": fmt.Sprintf("{\n  \"Code\" : \"Success\",\n  \"AccessKeyId\" : %q,\n  \"SecretAccessKey\" : %q,\n  \"Token\" : %q\n}",
 			roleCredentials.AccessKeyID, roleCredentials.SecretAccessKey, roleCredentials.SessionToken),
 	}
@@ -101,7 +101,7 @@ func newMachineWithBucket(t *testing.T, bucketRegion, url string) machine {
 	t.Helper()
 	m := newMachine(t, "apt-get")
 	m.env = []string{
-		"AWS_EC2_METADATA_SERVICE_ENDPOINT=" + serveMetadata(t, region, "amazonaws.com"),
+		"AWS_EC2_METADATA_SERVICE_ENDPOINT=" + serveMetadata(t, region, "amazonaws.com", "10.0.1.10"),
 		"AWS_ENDPOINT_URL_S3=" + serveBucket(t, bucketRegion, url), "TZ=JST-9", "LANG=C.UTF-8",
 	}
 	return m
@@ -140,8 +140,11 @@ func TestAgentInS3(t *testing.T) {
 		expectText(t, "the console", console, "check the instance profile", "403: Access Denied", "cannot fetch s3://agents/other")
 		expectNoCredentials(t, "the console", console)
 	})
+}
 
-	t.Run("the endpoint is the partition's, and only S3 is asked through a proxy", func(t *testing.T) {
+// The endpoint is the partition's, and one that the instance can reach. Only S3 is asked through a proxy.
+func TestS3Endpoint(t *testing.T) {
+	for ipv4, want := range map[string]string{"10.0.1.10": "s3.cn-north-1.partition.invalid:443", "": "s3.dualstack.cn-north-1.partition.invalid:443"} {
 		asked := make(chan string, 100)
 		proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			asked <- r.Host
@@ -149,10 +152,10 @@ func TestAgentInS3(t *testing.T) {
 		}))
 		m := newMachine(t, "apt-get")
 		m.env = []string{
-			"AWS_EC2_METADATA_SERVICE_ENDPOINT=" + serveMetadata(t, "cn-north-1", "partition.invalid"),
+			"AWS_EC2_METADATA_SERVICE_ENDPOINT=" + serveMetadata(t, "cn-north-1", "partition.invalid", ipv4),
 			"http_proxy=" + proxy.URL, "https_proxy=" + proxy.URL,
 		}
-		if _, err := m.boot(t, withAgent(example, "s3://agents/nodeagent", agentSHA256), ""); err == nil {
+		if _, err := m.boot(t, withAgent(read(t, "../userdata/userdata.sh"), "s3://agents/nodeagent", agentSHA256), ""); err == nil {
 			t.Error("the proxy refused, but the userdata did not fail")
 		}
 		proxy.Close()
@@ -161,6 +164,6 @@ func TestAgentInS3(t *testing.T) {
 		for host := range asked {
 			hosts[host] = true
 		}
-		equal(t, "the hosts", hosts, map[string]bool{"s3.cn-north-1.partition.invalid:443": true})
-	})
+		equal(t, "the hosts", hosts, map[string]bool{want: true})
+	}
 }

@@ -17,9 +17,9 @@ func TestUserdataExamples(t *testing.T) {
 	for _, c := range []struct{ example, download, packageManager, installs string }{
 		{"userdata.sh", "nodeagent", "apt-get", `install -m 0755 \S+ /usr/bin/nodeagent`},
 		{"userdata.sh", "nodeagent.deb", "apt-get", `apt-get install -y \S+\.deb`},
-		{"userdata.sh", "nodeagent.rpm", "yum", `yum install -y \S+\.rpm`},
+		{"userdata.sh", "nodeagent.rpm", "yum", `yum install -y --setopt=install_weak_deps=1 \S+\.rpm`},
 		{"cloud-config.yaml", "nodeagent.deb", "apt-get", `apt-get install -y \S+\.deb`},
-		{"cloud-config.yaml", "nodeagent.rpm", "yum", `yum install -y \S+\.rpm`},
+		{"cloud-config.yaml", "nodeagent.rpm", "yum", `yum install -y --setopt=install_weak_deps=1 \S+\.rpm`},
 	} {
 		t.Run(c.example+" with "+c.download, func(t *testing.T) {
 			example := read(t, "../userdata/"+c.example)

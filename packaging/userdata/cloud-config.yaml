@@ -44,7 +44,7 @@ runcmd:
       add() { apt-get update; DEBIAN_FRONTEND=noninteractive apt-get install -y "$file"; }
     else
       file=/run/nodeagent.rpm
-      add() { yum install -y "$file"; }
+      add() { yum install -y --setopt=install_weak_deps=1 "$file"; }
     fi
     retry curl -fsSL --connect-timeout 10 --max-time 300 -o "$file" "$url"
     echo "$sha256  $file" | sha256sum --check

@@ -48,7 +48,6 @@ fail() {
 
 # The network may come up late, and another package manager may hold the lock.
 retry() {
-  local pause
   for pause in 1 2 4 8 15 30 30 30; do
     "$@" && return
     sleep "$pause"
@@ -64,7 +63,7 @@ install_deb() {
 
 # The query is kept out of messages, as it may hold a signature.
 source=${url%%\?*}
-download() { curl -sS --globoff --connect-timeout 10 --max-time 300 -o "$file" "$@"; }
+download() { curl -gsS --connect-timeout 10 -m 300 -o "$file" "$@"; }
 fetch() { download -fL --url "$url"; }
 
 # Only an s3:// url needs this block. It signs the request itself, since curl before 7.75 cannot, and
@@ -74,9 +73,9 @@ if [[ $url == s3://* ]]; then
   source=$url
 
   metadata() {
-    curl -fsS --noproxy '*' --max-time 5 "${AWS_EC2_METADATA_SERVICE_ENDPOINT:-http://169.254.169.254}/latest/$1" "${@:2}"
+    curl -fsS --noproxy '*' -m 5 "${AWS_EC2_METADATA_SERVICE_ENDPOINT:-http://169.254.169.254}/latest/$1" "${@:2}"
   }
-  read_metadata() { echo "header = \"X-aws-ec2-metadata-token: $token\"" | metadata "meta-data/$1" -K -; }
+  lookup() { echo "header = \"X-aws-ec2-metadata-token: $token\"" | metadata "meta-data/$1" -K -; }
   credential() { [[ $credentials =~ \"$1\"\ *:\ *\"([^\"]+) ]] && echo "${BASH_REMATCH[1]//\\/}"; }
 
   # encode TEXT KEEP PREFIX prints each byte in hex after PREFIX, unless it matches the pattern KEEP.
@@ -118,21 +117,22 @@ if [[ $url == s3://* ]]; then
 
   read_identity() {
     token=$(metadata api/token -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 300') &&
-      region=${bucket_region:-$(read_metadata placement/region)} &&
-      domain=$(read_metadata services/domain) &&
-      role=$(read_metadata iam/security-credentials/) &&
-      credentials=$(read_metadata "iam/security-credentials/$role") &&
+      region=${bucket_region:-$(lookup placement/region)} &&
+      domain=$(lookup services/domain) &&
+      role=$(lookup iam/security-credentials/) &&
+      credentials=$(lookup "iam/security-credentials/$role") &&
       credential Token >/dev/null
   }
 
   fetch() {
     local token region domain role credentials endpoint path reply
     if ! read_identity; then
-      echo 'the metadata service gave no credentials; check the instance profile' >&2
+      echo 'there are no credentials; check the instance profile' >&2
       return 1
     fi
     # The bucket goes in the path, since one with a dot in its name would not match S3's certificate.
-    endpoint=${AWS_ENDPOINT_URL_S3:-https://s3.$region.$domain}
+    # With no IPv4 address, only the dual-stack name can be reached.
+    endpoint=${AWS_ENDPOINT_URL_S3:-https://s3.$(lookup local-ipv4 &>/dev/null || echo dualstack.)$region.$domain}
     path=/$(encode "${url#s3://}" '[A-Za-z0-9._~/-]' %)
     reply=$(signed_headers | download -K - -D - -w 'status %{http_code}' --path-as-is --url "$endpoint$path") || return
     [[ $reply == *'status 200' ]] && return
@@ -151,12 +151,13 @@ file=$dir/nodeagent
 case $source in *.deb | *.rpm) file+=.${source##*.} ;; esac
 
 retry fetch || fail "cannot fetch $source; check the URL, its permissions and this subnet's route to it"
-sha256sum --check --status <<<"$sha256  $file" ||
+sha256sum -c --status <<<"$sha256  $file" ||
   fail "$source does not have the SHA-256 $sha256; take the URL and the sum from the same build"
 
+# The rpm only recommends mdadm, and an image may have dnf skip such packages.
 case $file in
   *.deb) retry install_deb "$file" ;;
-  *.rpm) retry yum install -y "$file" ;;
+  *.rpm) retry yum install -y --setopt=install_weak_deps=1 "$file" ;;
   *) install -m 0755 "$file" /usr/bin/nodeagent ;;
 esac || fail "cannot install $source; the cause is above"
 
