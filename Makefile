@@ -22,6 +22,7 @@ GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-li
 METADATA_MOCK := $(TOOLS)/metadata-mock-$(METADATA_MOCK_VERSION)
 NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
 APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
+IAM_EVALUATOR := $(TOOLS)/iam-evaluator
 MONGODB := $(TOOLS)/mongodb
 KAFKA := $(TOOLS)/kafka
 RELEASE_DIRS := $(RELEASES:%=$(TOOLS)/release-%)
@@ -37,10 +38,10 @@ OFFLINE := unshare --net $(CURDIR)/packaging/with-loopback
 CONDA_CREATE := mkdir -p $(TOOLS) && flock $(TOOLS) micromamba create -q -y --no-pyc --override-channels -c conda-forge -p
 NEED_MICROMAMBA := command -v micromamba >/dev/null || { echo 'This target gets programs from conda-forge; install micromamba first.' >&2; exit 1; }
 OTHER_PLATFORMS := linux-arm64 darwin-arm64
-CONCURRENT := ./hooks ./volumes/poll ./volumes/internal/liveness $(addprefix ./agent/internal/,daemon health identity lifecycle state)
-TAGS := cluster,darwin_types,interop,man,terraform,vm
+CONCURRENT := ./hooks ./volumes/poll ./volumes/internal/liveness $(addprefix ./agent/internal/,daemon handover health identity lifecycle state)
+TAGS := cluster,darwin_types,iam,interop,man,terraform,vm
 
-.PHONY: help build demo demo-cluster test test-race test-simulation test-api test-darwin lint install package tools test-vm test-interop test-terraform test-cluster bench clean \
+.PHONY: help build demo demo-cluster test test-race test-simulation test-api test-darwin lint install package tools test-vm test-interop test-terraform test-iam test-cluster bench clean \
 	bin/race/nodeagent $(OTHER_PLATFORMS:%=compile-%)
 
 help: ## List the targets
@@ -108,10 +109,14 @@ test-interop: build $(TOOLS)/conda $(METADATA_MOCK) ## Run the AWS calls against
 	@$(NEED) $(SIM_TOOLS)
 	$(call GO_TEST,MOTO_SERVER=$(TOOLS)/conda/bin/moto_server METADATA_MOCK=$(METADATA_MOCK) $(OFFLINE)) -tags interop ./packaging/interop
 
-test-terraform: PATH := $(TOOLS)/conda/bin:$(PATH)
+test-terraform test-iam: PATH := $(TOOLS)/conda/bin:$(PATH)
 test-terraform: build $(TOOLS)/conda $(RELEASE_DIRS) ## Apply the Terraform module with OpenTofu, against moto
 	@$(NEED) $(SIM_TOOLS) curl
 	$(call GO_TEST,TOFU_PLUGIN_DIR=$(TOOLS)/conda/plugins "RELEASE_DIRS=$(RELEASE_DIRS)" $(OFFLINE)) -tags terraform ./packaging/terraform
+
+test-iam: build $(TOOLS)/conda $(IAM_EVALUATOR)/evaluate.mjs ## Have an IAM evaluator that others wrote judge iam-policy and the module's roles
+	@$(NEED) $(SIM_TOOLS) curl npm
+	$(call GO_TEST,TOFU_PLUGIN_DIR=$(TOOLS)/conda/plugins IAM_EVALUATOR=$(IAM_EVALUATOR)/evaluate.mjs $(OFFLINE)) -tags terraform,iam -run TestIAM ./packaging/terraform
 
 test-cluster: build $(MONGODB) $(KAFKA) ## Run the examples on real etcd, Kafka, ZooKeeper, PostgreSQL and MongoDB
 	@$(NEED) $(SIM_TOOLS) curl etcd etcdctl java openssl /usr/share/zookeeper/bin/zkServer.sh /usr/bin/pg_ctlcluster
@@ -145,7 +150,7 @@ $(TOOLS)/vm-image: packaging/vm/build-image packaging/userdata/require-volumes.c
 
 $(TOOLS)/conda:
 	@$(NEED_MICROMAMBA)
-	$(CONDA_CREATE) $@ opentofu terraform-provider-aws moto
+	$(CONDA_CREATE) $@ opentofu terraform-provider-aws moto jsonpath-ng
 
 $(MONGODB):
 	@$(NEED_MICROMAMBA)
@@ -157,6 +162,13 @@ $(KAFKA): packaging/examples/testdata/kafka/pom.xml
 	rm -rf $@ $@.tmp
 	mvn -B -q -f $< org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies -DoutputDirectory=$@.tmp/libs
 	mv $@.tmp $@
+
+# The evaluator is under the AGPL. It stays in .cache/, runs as a program of its own, and is in no package.
+$(IAM_EVALUATOR)/evaluate.mjs: $(addprefix packaging/terraform/testdata/evaluator/,evaluate.mjs package.json package-lock.json)
+	@$(NEED) npm
+	install -D -m 0644 -t $(@D) $(filter %.json,$^)
+	cd $(@D) && npm ci --ignore-scripts --no-audit --no-fund
+	cp $< $@
 
 $(TOOLS)/apidiff-%/apidiff:
 	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$*

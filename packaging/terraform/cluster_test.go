@@ -3,6 +3,7 @@
 package terraform
 
 import (
+	"crypto/sha512"
 	"fmt"
 	"maps"
 	"slices"
@@ -60,7 +61,7 @@ func TestCluster(t *testing.T) {
 		expectProblems(t, r.try(t, "plan", "-refresh=false"), `data["01/data"] has lifecycle.prevent_destroy`, `data["01/logs"] has lifecycle.prevent_destroy`)
 	})
 
-	t.Run("retiring a node touches nothing else", func(t *testing.T) {
+	t.Run("retiring a node touches no other", func(t *testing.T) {
 		r.Without = []string{"01"}
 		equal(t, "changes", r.applyWithout(t, "01/data", "01/logs"), sorted(untagged("01/data"), untagged("01/logs"), []string{
 			`delete module.full.aws_autoscaling_group.node["01"]`,
@@ -68,6 +69,7 @@ func TestCluster(t *testing.T) {
 			`delete module.full.aws_autoscaling_lifecycle_hook.terminate["01"]`,
 			`delete module.full.aws_launch_template.node["01"]`,
 			`delete module.full.aws_network_interface.node["01"]`,
+			`update module.full.aws_iam_role_policy.agent`,
 		}))
 	})
 
@@ -80,6 +82,8 @@ func TestCluster(t *testing.T) {
 		equal(t, "the retired volume's tags", tagMap(volume(t, full.VolumeIDs["00/data"]).Tags),
 			map[string]string{"Name": "full-00-data", "team": "storage", "Backup Plan": "daily"})
 	})
+
+	t.Run("a private_ip is given up in two applies", func(t *testing.T) { checkAddressRemoval(t, r) })
 
 	t.Run("an existing cluster takes empty volumes, tags and files", func(t *testing.T) {
 		r.Emptied = true
@@ -95,6 +99,27 @@ func TestCluster(t *testing.T) {
 		checkRole(t, emptied, "full")
 		r.expectSettled(t)
 	})
+}
+
+// checkAddressRemoval attaches the interface itself, as moto does not when a group launches an instance.
+func checkAddressRemoval(t *testing.T, r *root) {
+	t.Helper()
+	id := only(t, "interfaces", r.state(t).find("module.full", "aws_network_interface")).ID
+	attached, err := moto.ec2.AttachNetworkInterface(t.Context(), &ec2.AttachNetworkInterfaceInput{
+		NetworkInterfaceId: &id, InstanceId: new(instanceOf(t, "full-00")), DeviceIndex: new(int32(1)),
+	})
+	check(t, err)
+	r.Addresses = map[string]string{"00": "removed"}
+	expectProblems(t, r.try(t, "plan", "-refresh=false"), "still uses "+id)
+
+	r.Addresses["00"] = "released"
+	equal(t, "changes", r.apply(t), []string{`update module.full.aws_autoscaling_group.node["00"]`, `update module.full.aws_launch_template.node["00"]`})
+	equal(t, "the next instance's address", describeNode(t, "full-00").Address, "")
+
+	_, err = moto.ec2.DetachNetworkInterface(t.Context(), &ec2.DetachNetworkInterfaceInput{AttachmentId: attached.AttachmentId})
+	check(t, err)
+	r.Addresses["00"] = "removed"
+	equal(t, "changes", r.apply(t), []string{`delete module.full.aws_network_interface.node["00"]`})
 }
 
 // applyWithout retires volumes as the README says.
@@ -132,24 +157,29 @@ func checkTexts(t *testing.T, m machine) {
 	equal(t, "hooks.env", config.Hooks.Env, env)
 }
 
-// TestEtcdExample expects the config that the simulator runs, which is the example's config.yaml.
-func TestEtcdExample(t *testing.T) {
+// TestExamples expects the config that the simulator runs, which is each example's config.yaml.
+func TestExamples(t *testing.T) {
 	t.Parallel()
-	r := newRoot(t, "etcd")
+	r := newRoot(t, "examples")
 	r.apply(t)
-	var want agentConfig
-	check(t, yaml.Unmarshal([]byte(read(t, "../examples/etcd/config.yaml")), &want))
-	want.IMDS.MaxHopLimit = 1
-	want.Hooks.Script = "/etc/nodeagent/hooks.sh"
-	for _, id := range []string{"00", "01", "02"} {
-		m := booted(t, r.state(t).cluster("etcd").Userdata[id])
-		want.Volumes[0].Tags["nodeagent:node_id"] = id
-		equal(t, "the config", m.config(t), want)
-		equal(t, "hooks.sh", read(t, m.path(want.Hooks.Script)), read(t, "../examples/etcd/hooks.sh"))
-		node := describeNode(t, "etcd-"+id)
-		equal(t, "size", node.MinDesiredMax, [3]int32{1, 1, 2})
-		equal(t, "terminate hook", node.Hooks[want.Lifecycle.TerminateHook], terminateHook)
+	for _, name := range []string{"etcd", "kafka"} {
+		var want agentConfig
+		check(t, yaml.Unmarshal([]byte(read(t, "../examples/"+name+"/config.yaml")), &want))
+		want.IMDS.MaxHopLimit = 1
+		want.Hooks.Script = "/etc/nodeagent/hooks.sh"
+		if name == "kafka" {
+			want.Hooks.Env["KAFKA_SHA512"] = fmt.Sprintf("%x", sha512.Sum512([]byte("kafka")))
+		}
+		for _, id := range []string{"00", "01", "02"} {
+			m := booted(t, r.state(t).cluster(name).Userdata[id])
+			want.Volumes[0].Tags["nodeagent:node_id"] = id
+			equal(t, "the config", m.config(t), want)
+			equal(t, "hooks.sh", read(t, m.path(want.Hooks.Script)), read(t, "../examples/"+name+"/hooks.sh"))
+			node := describeNode(t, name+"-"+id)
+			equal(t, "size", node.MinDesiredMax, [3]int32{1, 1, 2})
+			equal(t, "terminate hook", node.Hooks[want.Lifecycle.TerminateHook], terminateHook)
+		}
+		zone := only(t, "zones", r.state(t).find("module."+name, "aws_route53_zone"))
+		equal(t, "names", slices.Sorted(maps.Keys(addresses(t, zone.ID))), []string{name + "-00", name + "-01", name + "-02"})
 	}
-	zone := only(t, "zones", r.state(t).find("module.example", "aws_route53_zone"))
-	equal(t, "names", slices.Sorted(maps.Keys(addresses(t, zone.ID))), []string{"etcd-00", "etcd-01", "etcd-02"})
 }

@@ -3,6 +3,7 @@
 package terraform
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"testing"
@@ -29,12 +30,13 @@ func TestFeatures(t *testing.T) {
 
 	t.Run("config", func(t *testing.T) { checkSections(t, m, zone) })
 	t.Run("templates", func(t *testing.T) { checkTemplates(t, created) })
+	t.Run("alarms", func(t *testing.T) { checkAlarms(t, created) })
 	t.Run("roles", func(t *testing.T) { checkFeatureRoles(t, m, created) })
 	t.Run("a node works with the shared role", func(t *testing.T) {
-		expectText(t, "doctor", simulate(t, m, created, outputs.Role.Name).readPeerSecret(), "pass ")
+		expectText(t, "doctor", simulate(t, m, created, simulatedRole(t, created, outputs.Role.Name)).readPeerSecret(), "pass ")
 	})
 	t.Run("a node works with its own role", func(t *testing.T) {
-		expectText(t, "doctor", simulate(t, m, created, outputs.Roles["00"].Name).readPeerSecret(), "IAM denies ssm:GetParameter")
+		expectText(t, "doctor", simulate(t, m, created, simulatedRole(t, created, outputs.Roles["00"].Name)).readPeerSecret(), "IAM denies ssm:GetParameter")
 	})
 	t.Run("records", func(t *testing.T) {
 		equal(t, "dns_names", outputs.DNSNames, map[string]string{"00": "db-00.features.internal", "01": "db-01.features.internal", "B": "db-b.features.internal"})
@@ -76,11 +78,13 @@ func checkSections(t *testing.T, m machine, zone string) {
 	check(t, yaml.Unmarshal([]byte(read(t, m.path("etc/nodeagent/config.yaml"))), &got))
 	check(t, yaml.Unmarshal([]byte(`
 hooks: {script: null, prepare: "echo 'prepared'\ntrue", prepare_timeout: 5m}
-health: {check: test -n "$NODE_IP", every: 5s, timeout: 4s, failures: 2, metrics_file: /run/node.prom, publish: true}
-backup: {every: 6h, keep: 28, before: sync, after: "true", timeout: 1m}
+health: {check: test -n "$NODE_IP", leader: "false", every: 5s, timeout: 4s, failures: 2, metrics_file: /run/node.prom, publish: true}
+backup: {every: 6h, at: "03:00", keep: 28, keep_daily: 14, keep_weekly: 8, keep_monthly: 12, before: sync, after: "true", timeout: 1m,
+  copy: {region: us-west-2, kms_key: alias/backups, keep: 7}}
 instance_store: {mount: /scratch, filesystem: ext4, mkfs_options: [-m0], options: [noatime], owner: "1:1", mode: "0700", required: false}
 dns: {zone_id: `+zone+`, name: "DB-{node_id}.features.internal.", ttl: 10s}`), &want))
 	equal(t, "the config", got, want)
+	expectText(t, "the config", read(t, m.path("etc/nodeagent/config.yaml")), `"json_key": "key"`, `"refresh": "5m"`, `"on_change": "true"`)
 	equal(t, "lifecycle.terminate_hook", m.config(t).Lifecycle.TerminateHook, "nodeagent-terminate")
 }
 
@@ -105,11 +109,7 @@ func checkFeatureRoles(t *testing.T, m machine, s state) {
 	t.Helper()
 	outputs := s.cluster("features")
 	for id, role := range map[string]string{"": outputs.Role.Name, "00": outputs.Roles["00"].Name, "01": outputs.Roles["01"].Name} {
-		args := []string{"iam-policy"}
-		if id != "" {
-			args = append(args, "--node-id", id)
-		}
-		want := expectedGrants(t, m.agent(t, args...), "features", id, outputs)
+		want := expectedGrants(t, m.agent(t, "iam-policy", "--nodes", cmp.Or(id, "00,01,B")), "features", id, outputs)
 		want.allow("arn:aws:s3:::agents/v1/node${*}agent {node_id}.deb", nil, "s3:GetObject")
 		want.allow("*", nil, "ssm:UpdateInstanceInformation", "ssmmessages:CreateControlChannel", "ssmmessages:CreateDataChannel",
 			"ssmmessages:OpenControlChannel", "ssmmessages:OpenDataChannel")

@@ -154,8 +154,8 @@ type agentConfig struct {
 		Env             map[string]string
 	}
 	Health struct {
-		Check, Every string
-		Publish      bool
+		Check, Every, Leader string
+		Publish              bool
 	}
 	DNS       struct{ Name, TTL string }
 	Lifecycle struct {

@@ -37,12 +37,16 @@ func checkSetup() error {
 			return fmt.Errorf("the interface %s is up, so a real AWS could be reached", i.Name)
 		}
 	}
-	for _, name := range []string{"TOFU_PLUGIN_DIR", "RELEASE_DIRS"} {
-		if os.Getenv(name) == "" {
-			return fmt.Errorf("%s is not set", name)
-		}
-	}
 	return nil
+}
+
+// setting reads what the Makefile passes on.
+func setting(t *testing.T, name string) string {
+	t.Helper()
+	if os.Getenv(name) == "" {
+		t.Fatalf("%s is not set; run this test with make", name)
+	}
+	return os.Getenv(name)
 }
 
 func check(t *testing.T, err error) {

@@ -101,6 +101,12 @@ func (m *mock) proxy(target *url.URL) http.Handler {
 			forward.ErrorHandler(w, r, err)
 			return
 		}
+		if r.Header.Get("Smithy-Protocol") == "rpc-v2-cbor" {
+			if err := forwardCBOR(w, r, body, forward); err != nil {
+				http.Error(w, err.Error(), http.StatusBadRequest)
+			}
+			return
+		}
 		call, _ := url.ParseQuery(string(body)) // KMS speaks JSON, and is not of interest
 		// moto's snapshots forget their key. Here they all have the default one, which this gives the new volume.
 		if call.Get("Action") == "CreateVolume" && call.Has("SnapshotId") && !call.Has("Encrypted") {

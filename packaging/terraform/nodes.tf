@@ -20,8 +20,12 @@ data "aws_ami" "node" {
 locals {
   images = { for id, node in var.nodes : id => coalesce(node.image_id, var.image_id) }
 
-  # The role is scoped by this tag, so that it need not change when a node comes or goes.
-  cluster_tag = "nodeagent:cluster"
+  # Whether the next instance gets the node's own interface.
+  fixed = { for id, node in var.nodes : id => node.private_ip != null && !node.release_private_ip }
+
+
+  cluster_tag   = "nodeagent:cluster"
+  interface_tag = "nodeagent:group"
 
   # The provider gives its default tags to neither groups nor their instances.
   shared_tags = merge(data.aws_default_tags.provider.tags, var.tags)
@@ -52,7 +56,26 @@ resource "aws_network_interface" "node" {
   subnet_id       = each.value.subnet_id
   private_ips     = [each.value.private_ip]
   security_groups = var.security_group_ids
-  tags            = merge({ Name = "${var.name}-${each.key}" }, var.tags)
+  tags            = merge({ Name = "${var.name}-${each.key}" }, var.tags, { (local.interface_tag) = "${var.name}-${each.key}" })
+}
+
+# An interface that this module made for a private_ip that is no longer set, and that an instance still has.
+data "aws_network_interfaces" "left_behind" {
+  for_each = { for id, node in var.nodes : id => node if node.private_ip == null }
+
+  tags = { (local.interface_tag) = "${var.name}-${each.key}" }
+
+  filter {
+    name   = "status"
+    values = ["in-use"]
+  }
+
+  lifecycle {
+    postcondition {
+      condition     = length(self.ids) == 0
+      error_message = "An instance of node ${each.key} still uses ${join(", ", self.ids)}, and EC2 cannot detach a primary interface. Put private_ip back with release_private_ip = true, apply, and roll the node. Then remove both."
+    }
+  }
 }
 
 resource "aws_launch_template" "node" {
@@ -93,9 +116,9 @@ resource "aws_launch_template" "node" {
 
   network_interfaces {
     device_index          = 0
-    network_interface_id  = each.value.private_ip == null ? null : aws_network_interface.node[each.key].id
-    security_groups       = each.value.private_ip == null ? var.security_group_ids : null
-    delete_on_termination = each.value.private_ip == null
+    network_interface_id  = local.fixed[each.key] ? aws_network_interface.node[each.key].id : null
+    security_groups       = local.fixed[each.key] ? null : var.security_group_ids
+    delete_on_termination = !local.fixed[each.key]
   }
 
   # Here as well as on the group, so that a changed tag makes a new version for `nodeagent roll` to find.
@@ -106,8 +129,8 @@ resource "aws_launch_template" "node" {
 
   lifecycle {
     precondition {
-      condition     = !var.surge || each.value.private_ip == null
-      error_message = "A surge runs two instances of node ${each.key} at once, and only one can have its private_ip. Remove private_ip and set dns, or turn surge off."
+      condition     = !var.surge || !local.fixed[each.key]
+      error_message = "A surge runs two instances of node ${each.key} at once, and only one can have its private_ip. Set dns and the node's release_private_ip, or turn surge off."
     }
 
     precondition {
@@ -137,10 +160,11 @@ resource "aws_autoscaling_group" "node" {
   desired_capacity = 1
 
   target_group_arns = var.target_group_arns
+  enabled_metrics   = local.alarms ? ["GroupInServiceInstances"] : null
 
   # Auto Scaling takes a zone, not a subnet, when the template names an existing interface.
-  availability_zones  = each.value.private_ip == null ? null : [data.aws_subnet.node[each.key].availability_zone]
-  vpc_zone_identifier = each.value.private_ip == null ? [each.value.subnet_id] : null
+  availability_zones  = local.fixed[each.key] ? [data.aws_subnet.node[each.key].availability_zone] : null
+  vpc_zone_identifier = local.fixed[each.key] ? null : [each.value.subnet_id]
 
   # A node may be healthy only once its peers are up, so no group waits for its own.
   wait_for_capacity_timeout = "0"

@@ -3,20 +3,31 @@ data "aws_partition" "current" {}
 locals {
   arn = "arn:${data.aws_partition.current.partition}"
 
-  # Each policy's nodes. Its key is what {node_id} means in it: "*" in the shared role.
+  # Each policy's nodes. Its key is a node's id, or "*" for the shared role.
   scopes = merge({ "*" = keys(var.nodes) }, { for id in local.nodes_with_role : id => [id] })
 
   scope_volumes = { for scope, ids in local.scopes : scope => [for key, v in local.volumes : key if contains(ids, v.node_id)] }
 
-  # As in `nodeagent iam-policy`: a placeholder becomes a wildcard, and any other *, ? or $ is escaped.
+  locations = compact(concat([var.hooks.source], var.files[*].source))
+
+  # What {node_id} means in each policy. A * would also match the "prod-00" of another cluster's "kafka-prod-00", so
+  # the ids are listed. Where that list would not fit in a policy, a ? stands for each character of an id.
+  characters_per_id = 4 * (length(var.name) + 12) + sum(concat([0], [for l in local.locations : length(l) + 50 if strcontains(l, "{node_id}")]))
+  id_patterns = {
+    for scope, ids in local.scopes :
+    scope => scope != "*" || length(ids) * local.characters_per_id <= 4000 ? ids : distinct([for id in ids : replace(id, "/./", "?")])
+  }
+  group_patterns = { for scope, ids in local.id_patterns : scope => [for id in ids : "${var.name}-${id}"] }
+
+  # As in `nodeagent iam-policy`: another placeholder becomes a wildcard, and any other *, ? or $ is escaped.
   iam_escape = format("%s{$0}", "$$")
   sources = {
-    for scope in keys(local.scopes) : scope => sort(distinct([
-      for location in compact(concat([var.hooks.source], var.files[*].source)) : join("", [
+    for scope, ids in local.id_patterns : scope => sort(distinct(flatten([
+      for location in local.locations : [for id in ids : join("", [
         for part in regexall("\\$?\\{(?:node_id|node_ip|tag:[^{}\\n]+)\\}|(?s:.)", location) :
-        part == "{node_id}" ? scope : can(regex("^\\{.", part)) ? "*" : replace(part, "/[*?$]/", local.iam_escape)
-      ])
-    ]))
+        part == "{node_id}" ? id : can(regex("^\\{.", part)) ? "*" : replace(part, "/[*?$]/", local.iam_escape)
+      ])]
+    ])))
   }
   source_names = {
     for scope, sources in local.sources : scope => {
@@ -24,6 +35,16 @@ locals {
       scheme => [for source in sources : trimprefix(source, "${scheme}://") if startswith(source, "${scheme}://")]
     }
   }
+  # A parameter under this path stands for a secret, and needs access to that too.
+  secret_reference = "/aws/reference/secretsmanager/"
+  version_suffix   = "/:[\\w.-]+$/"
+  secret_names = {
+    for scope, names in local.source_names : scope => concat(names.secretsmanager, [
+      for name in [for p in names.ssm : trimprefix(p, local.secret_reference) if startswith(p, local.secret_reference)] :
+      startswith(name, "arn:") ? name : replace(name, local.version_suffix, "")
+    ])
+  }
+
   agent_objects = local.agent_in_s3 ? [replace(trimprefix(var.agent_url, "s3://"), "/[*?$]/", local.iam_escape)] : []
 
   # Read from the volumes, since a key can also come from a snapshot, an import or the account's default.
@@ -32,7 +53,7 @@ locals {
     scope => sort(distinct(compact([for key in volumes : aws_ebs_volume.data[key].kms_key_id])))
   }
 
-  backs_up = { for scope, volumes in local.scope_volumes : scope => var.backup != null && length(volumes) > 0 }
+  key_actions = ["kms:Decrypt", "kms:DescribeKey", "kms:GenerateDataKeyWithoutPlaintext", "kms:ReEncryptFrom", "kms:ReEncryptTo"]
 
   own_instance = { ArnLike = { "ec2:SourceInstanceARN" = "${local.arn}:ec2:*:*:instance/$${ec2:InstanceId}" } }
 
@@ -83,17 +104,17 @@ locals {
         # A version or a label after the name is no part of the ARN.
         Resource = distinct([
           for name in local.source_names[scope].ssm :
-          replace(startswith(name, "arn:") ? name : "${local.arn}:ssm:*:*:parameter/${trimprefix(name, "/")}", "/:[\\w.-]+$/", "")
+          replace(startswith(name, "arn:") ? name : "${local.arn}:ssm:*:*:parameter/${trimprefix(name, "/")}", local.version_suffix, "")
         ])
       },
       {
         Sid    = "ReadSecrets"
         Action = ["secretsmanager:GetSecretValue"]
-        # Secrets Manager adds six random characters to the name.
-        Resource = [
-          for name in local.source_names[scope].secretsmanager :
-          startswith(name, "arn:") ? name : "${local.arn}:secretsmanager:*:*:secret:${name}-??????"
-        ]
+        # IAM checks the full ARN, which ends in six random characters. One that seems to have them may not: db-master.
+        Resource = distinct(flatten([
+          for name in local.secret_names[scope] :
+          startswith(name, "arn:") ? [name, "${name}-??????"] : ["${local.arn}:secretsmanager:*:*:secret:${name}-??????"]
+        ]))
       },
       {
         Sid      = "PublishStatus"
@@ -114,39 +135,6 @@ locals {
           "route53:ChangeResourceRecordSetsActions"               = ["UPSERT"]
         } }
       },
-      {
-        Sid       = "BackupInstance"
-        Action    = ["ec2:CreateSnapshots"]
-        Resource  = local.backs_up[scope] ? ["${local.arn}:ec2:*:*:instance/*"] : []
-        Condition = merge(local.own_instance, { StringEquals = { "aws:ResourceTag/${local.cluster_tag}" = var.name } })
-      },
-      # No condition, as EC2 may also check the volumes that the call excludes. The statement above confines the call.
-      {
-        Sid      = "BackupVolumes"
-        Action   = ["ec2:CreateSnapshots"]
-        Resource = local.backs_up[scope] ? ["${local.arn}:ec2:*:*:volume/*"] : []
-      },
-      {
-        Sid       = "BackupSnapshots"
-        Action    = ["ec2:CreateSnapshots"]
-        Resource  = local.backs_up[scope] ? ["${local.arn}:ec2:*::snapshot/*"] : []
-        Condition = { StringEquals = { "aws:RequestTag/nodeagent:backup:cluster" = var.name } }
-      },
-      {
-        Sid       = "BackupTags"
-        Action    = ["ec2:CreateTags"]
-        Resource  = local.backs_up[scope] ? ["${local.arn}:ec2:*::snapshot/*"] : []
-        Condition = { StringEquals = { "ec2:CreateAction" = "CreateSnapshots" } }
-      },
-      {
-        Sid      = "DeleteBackups"
-        Action   = ["ec2:DeleteSnapshot"]
-        Resource = local.backs_up[scope] && try(var.backup.keep, null) != null ? ["${local.arn}:ec2:*::snapshot/*"] : []
-        Condition = { StringEquals = merge(
-          { "aws:ResourceTag/nodeagent:backup:cluster" = var.name, "aws:ResourceTag/nodeagent:backup:kind" = "scheduled" },
-          scope == "*" ? {} : { "aws:ResourceTag/nodeagent:backup:group" = "${var.name}-${scope}" },
-        ) }
-      },
       # EC2 uses a volume's key on behalf of whoever attaches it.
       {
         Sid       = "GrantVolumeKeys"
@@ -156,7 +144,7 @@ locals {
       },
       {
         Sid       = "UseVolumeKeys"
-        Action    = ["kms:Decrypt", "kms:DescribeKey", "kms:GenerateDataKeyWithoutPlaintext", "kms:ReEncryptFrom", "kms:ReEncryptTo"]
+        Action    = concat(local.key_actions, local.copies[scope] ? ["kms:GenerateDataKey"] : [])
         Resource  = local.kms_keys[scope]
         Condition = { StringLike = { "kms:ViaService" = "ec2.*.amazonaws.com" } }
       },
@@ -175,7 +163,7 @@ locals {
   policies = {
     for scope, statements in local.statements : scope => jsonencode({
       Version   = "2012-10-17"
-      Statement = [for s in statements : merge(s, { Effect = "Allow" }) if length(s.Resource) > 0]
+      Statement = [for s in concat(statements, local.backup_statements[scope]) : merge(s, { Effect = "Allow" }) if length(s.Resource) > 0]
     })
   }
 }

@@ -3,6 +3,7 @@
 package terraform
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 	"testing"
@@ -23,6 +24,8 @@ type refusal struct {
 	Prepare string            `json:"prepare,omitempty"`
 	DNS     dnsInput          `json:"dns,omitzero"`
 	Root    *rootInput        `json:"root,omitempty"`
+	Topic   string            `json:"topic,omitempty"`
+	Backup  json.RawMessage   `json:"backup,omitempty"`
 }
 
 type dnsInput struct {
@@ -40,6 +43,7 @@ type content struct {
 	Content string `json:"content,omitempty"`
 	Source  string `json:"source,omitempty"`
 	Prepare string `json:"prepare,omitempty"`
+	Refresh string `json:"refresh,omitempty"`
 }
 
 type volumeInput struct {
@@ -93,20 +97,26 @@ func TestRefused(t *testing.T) {
 
 	t.Run("bad variables", func(t *testing.T) {
 		r.Cases = map[string]refusal{
-			"id":     {Node: "0/1"},
-			"sum":    {SHA256: agentSHA256 + "  nodeagent"},
-			"hooks":  {Hooks: content{Source: "https://example.com/hooks.sh"}},
-			"file":   {Files: []content{{Path: "/etc/nothing"}}},
-			"slot":   {Volumes: []volumeInput{{"a", "/dev/sdf", 1, ""}, {"b", "/dev/xvdf", 1, ""}}},
-			"device": {Volumes: []volumeInput{{"a", "/dev/nvme1n1", 1, ""}}},
-			"key":    {Volumes: []volumeInput{{"a", "/dev/sdf", 1, "alias/data"}}},
-			"bucket": {URL: "s3://agents/"},
-			"zone":   {DNS: dnsInput{"/hostedzone/Z1", "db.example.internal"}},
-			"name":   {DNS: dnsInput{"Z1", "{tag:rack}.example.internal"}},
-			"root":   {Root: &rootInput{Key: "alias/root"}},
+			"id":      {Node: "0/1"},
+			"sum":     {SHA256: agentSHA256 + "  nodeagent"},
+			"hooks":   {Hooks: content{Source: "https://example.com/hooks.sh"}},
+			"file":    {Files: []content{{Path: "/etc/nothing"}}},
+			"slot":    {Volumes: []volumeInput{{"a", "/dev/sdf", 1, ""}, {"b", "/dev/xvdf", 1, ""}}},
+			"device":  {Volumes: []volumeInput{{"a", "/dev/nvme1n1", 1, ""}}},
+			"key":     {Volumes: []volumeInput{{"a", "/dev/sdf", 1, "alias/data"}}},
+			"bucket":  {URL: "s3://agents/"},
+			"zone":    {DNS: dnsInput{"/hostedzone/Z1", "db.example.internal"}},
+			"name":    {DNS: dnsInput{"Z1", "{tag:rack}.example.internal"}},
+			"root":    {Root: &rootInput{Key: "alias/root"}},
+			"topic":   {Topic: "oncall"},
+			"refresh": {Files: []content{{Path: "/etc/a", Content: "a", Refresh: "5m"}}},
+			"at":      {Backup: json.RawMessage(`{"at": "3am"}`)},
+			"keep":    {Backup: json.RawMessage(`{"keep_daily": 0}`)},
+			"region":  {Backup: json.RawMessage(`{"copy": {"region": "us-west-2a"}}`)},
 		}
 		expectProblems(t, r.try(t, "plan"), badDefaultTag, "Node ids and volume names", "not a SHA-256", "hook script has one origin",
 			"file has one origin", "share a name, a device or a mount", "not an attachment name", "key's own ARN",
-			"names no object", "not a hosted zone's id", "no other placeholder", "has a key but is not encrypted")
+			"names no object", "not a hosted zone's id", "no other placeholder", "has a key but is not encrypted",
+			"standard SNS topic", "need a source", "not a time of day", "whole number above 0", "is not a region")
 	})
 }

@@ -3,9 +3,9 @@
 package terraform
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -71,7 +71,7 @@ func expectedGrants(t *testing.T, printed, name, id string, outputs cluster) gra
 		}
 		return []condition{{"StringEquals": tags}}
 	}
-	want := parseGrants(t, printed)
+	want, narrowed := parseGrants(t, printed), grants{}
 	for grant := range want {
 		switch action, resource, _ := strings.Cut(grant, " "); action {
 		case "ec2:AttachVolume", "ec2:DetachVolume":
@@ -80,13 +80,18 @@ func expectedGrants(t *testing.T, printed, name, id string, outputs cluster) gra
 				want[grant] = byTags("nodeagent:node_id")
 			}
 		case "autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat":
-			want.allow(resource, condition{"StringEquals": {"autoscaling:ResourceTag/nodeagent:cluster": {name}}}, action)
-		case "ec2:CreateSnapshots", "ec2:DeleteSnapshot":
+			delete(want, grant)
+			groups, _, _ := strings.Cut(resource, "Name/")
+			narrowed.allow(groups+"Name/"+name+"-"+cmp.Or(id, "*"), condition{"StringEquals": {"autoscaling:ResourceTag/nodeagent:cluster": {name}}}, action)
+		case "ec2:CreateSnapshots", "ec2:CopySnapshot", "ec2:DeleteSnapshot":
 			narrowBackups(only(t, grant, want[grant]), name, id)
 		case "route53:ChangeResourceRecordSets":
-			narrowNames(t, only(t, grant, want[grant]), outputs)
+			c := only(t, grant, want[grant])
+			maps.Copy(c["ForAllValues:StringEquals"], c["ForAllValues:StringLike"])
+			delete(c, "ForAllValues:StringLike")
 		}
 	}
+	maps.Copy(want, narrowed)
 	for key, volumeID := range outputs.VolumeIDs {
 		if id != "" && !strings.HasPrefix(key, id+"/") {
 			continue
@@ -95,41 +100,33 @@ func expectedGrants(t *testing.T, printed, name, id string, outputs cluster) gra
 		want.allow(kmsKey, condition{"Bool": {"kms:GrantIsForAWSResource": {"true"}}}, "kms:CreateGrant")
 		want.allow(kmsKey, condition{"StringLike": {"kms:ViaService": {"ec2.*.amazonaws.com"}}},
 			"kms:Decrypt", "kms:DescribeKey", "kms:GenerateDataKeyWithoutPlaintext", "kms:ReEncryptFrom", "kms:ReEncryptTo")
+		if strings.Contains(printed, "ec2:CopySnapshot") {
+			want["kms:GenerateDataKey "+kmsKey] = want["kms:Decrypt "+kmsKey]
+		}
 	}
 	return want
 }
 
-// narrowBackups puts the cluster's tag in place of a pattern of group names, which another cluster's could match.
+// narrowBackups adds the cluster's tag to a test of the group. For what already exists, it then needs no list of groups.
 func narrowBackups(c condition, name, id string) {
-	for key := range c["StringLike"] {
+	for key, groups := range c["StringLike"] {
 		exact := map[string]values{}
 		maps.Copy(exact, c["StringEquals"])
 		exact[strings.NewReplacer("aws:autoscaling:groupName", "nodeagent:cluster", "backup:group", "backup:cluster").Replace(key)] = values{name}
 		if id != "" && key == "aws:ResourceTag/nodeagent:backup:group" {
-			exact[key] = c["StringLike"][key]
+			exact[key] = groups
 		}
 		c["StringEquals"] = exact
+		if strings.HasPrefix(key, "aws:ResourceTag/") {
+			delete(c, "StringLike")
+		}
 	}
-	delete(c, "StringLike")
-}
-
-// narrowNames puts the nodes' names in place of a pattern that matches them.
-func narrowNames(t *testing.T, c condition, outputs cluster) {
-	t.Helper()
-	const key = "route53:ChangeResourceRecordSetsNormalizedRecordNames"
-	pattern := only(t, "name patterns", c["ForAllValues:StringLike"][key])
-	delete(c, "ForAllValues:StringLike")
-	c["ForAllValues:StringEquals"][key] = slices.DeleteFunc(slices.Sorted(maps.Values(outputs.DNSNames)), func(name string) bool {
-		matches, err := path.Match(pattern, name)
-		check(t, err)
-		return !matches
-	})
 }
 
 func checkRole(t *testing.T, s state, name string) {
 	t.Helper()
 	outputs := s.cluster(name)
-	printed := booted(t, outputs.Userdata["00"]).agent(t, "iam-policy")
+	printed := booted(t, outputs.Userdata["00"]).agent(t, "iam-policy", "--nodes", strings.Join(slices.Collect(maps.Keys(outputs.GroupNames)), ","))
 	equal(t, "the grants of "+name, parseGrants(t, rolePolicy(t, s, name, outputs.Role.Name)), expectedGrants(t, printed, name, "", outputs))
 	equal(t, "the role of node 00", outputs.Roles["00"], outputs.Role)
 }

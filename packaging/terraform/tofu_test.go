@@ -25,8 +25,8 @@ type inputs struct {
 	Without     []string           `json:"without,omitempty"`
 	Emptied     bool               `json:"emptied,omitempty"`
 	Migrated    bool               `json:"migrated,omitempty"`
+	Addresses   map[string]string  `json:"addresses,omitempty"`
 	Changed     bool               `json:"changed,omitempty"`
-	Release     string             `json:"release,omitempty"`
 	SnapshotID  string             `json:"snapshot_id,omitempty"`
 	Cases       map[string]refusal `json:"cases,omitempty"`
 }
@@ -54,7 +54,7 @@ const overrideWarning = "Provider development overrides are in effect"
 func (r *root) overrideProvider(t *testing.T) {
 	t.Helper()
 	const provider = "registry.terraform.io/hashicorp/aws"
-	dirs, err := filepath.Glob(filepath.Join(absolute(t, os.Getenv("TOFU_PLUGIN_DIR")), provider, "*", "linux_*"))
+	dirs, err := filepath.Glob(filepath.Join(absolute(t, setting(t, "TOFU_PLUGIN_DIR")), provider, "*", "linux_*"))
 	check(t, err)
 	write(t, filepath.Join(r.dir, ".tofurc"),
 		fmt.Sprintf("provider_installation {\n  dev_overrides { %q = %q }\n}\n", provider, only(t, "providers", dirs)))
@@ -178,12 +178,15 @@ type state struct {
 		Clusters struct{ Value map[string]cluster }
 	}
 	Resources []struct {
-		Module, Type string
-		Instances    []struct{ Attributes attributes }
+		Module, Type, Name string
+		Instances          []struct{ Attributes attributes }
 	}
 }
 
-type attributes struct{ ID, ARN, Role, Policy string }
+type attributes struct {
+	ID, ARN, Role, Policy string
+	RoleARN               string `json:"role_arn"`
+}
 
 // state reads the file itself, which is seconds faster than `tofu show`.
 func (r *root) state(t *testing.T) (s state) {
@@ -194,10 +197,12 @@ func (r *root) state(t *testing.T) (s state) {
 
 func (s state) cluster(name string) cluster { return s.Outputs.Clusters.Value[name] }
 
-func (s state) find(module, kind string) (found []attributes) {
+func (s state) find(module, kind string) []attributes { return s.findNamed(module, kind, "") }
+
+func (s state) findNamed(module, kind, name string) (found []attributes) {
 	for _, resource := range s.Resources {
 		for _, instance := range resource.Instances {
-			if resource.Module == module && resource.Type == kind {
+			if resource.Module == module && resource.Type == kind && (name == "" || resource.Name == name) {
 				found = append(found, instance.Attributes)
 			}
 		}

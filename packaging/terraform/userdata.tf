@@ -7,12 +7,13 @@ locals {
     { script = var.hooks.content == null ? var.hooks.source : "/etc/nodeagent/hooks.sh" },
   )
 
-  publish = var.surge || try(var.health.publish, null) == true
+  must_publish = var.surge || local.alarms
+  publish      = local.must_publish || try(var.health.publish, null) == true
 
   # A section is written only if it is asked for: agent_url may be an older release, which would refuse it.
   optional_sections = {
     for name, section in {
-      health         = merge(var.health, var.surge ? { publish = true } : {})
+      health         = merge(var.health, local.must_publish ? { publish = true } : {})
       instance_store = var.instance_store
       dns            = var.dns
     } : name => { for key, value in section : key => value if value != null }
@@ -22,7 +23,10 @@ locals {
   # A node with no volume has nothing to back up.
   backup_sections = {
     for id, node in var.nodes : id => {
-      for section in var.backup[*] : "backup" => { for key, value in section : key => value if value != null } if length(node.volumes) > 0
+      for section in var.backup[*] : "backup" => merge(
+        { for key, value in section : key => value if value != null },
+        { for copy in section.copy[*] : "copy" => { for key, value in copy : key => value if value != null } },
+      ) if length(node.volumes) > 0
     }
   }
 

@@ -13,10 +13,11 @@ variable "nodes" {
   description = "The nodes, by node_id. Quote the keys: HCL reads an unquoted 00 as 0."
   nullable    = false
   type = map(object({
-    subnet_id     = string
-    private_ip    = optional(string)
-    image_id      = optional(string)
-    instance_type = optional(string)
+    subnet_id          = string
+    private_ip         = optional(string)
+    release_private_ip = optional(bool, false)
+    image_id           = optional(string)
+    instance_type      = optional(string)
     volumes = optional(list(object({
       name        = string
       device      = string
@@ -116,6 +117,30 @@ variable "surge" {
   type        = bool
   default     = false
   nullable    = false
+}
+
+variable "alarm_topic_arn" {
+  description = "An SNS topic to tell when a node has no instance, or publishes unhealthy or failed. It turns on health.publish."
+  type        = any
+  default     = false
+  nullable    = false
+
+  validation {
+    condition     = var.alarm_topic_arn == false || can(regex("^arn:[^:]+:sns:[^:]+:[0-9]+:[\\w-]+$", var.alarm_topic_arn))
+    error_message = "The alarm_topic_arn is not the ARN of a standard SNS topic. Give one such as arn:aws:sns:us-east-1:123456789012:oncall."
+  }
+}
+
+variable "alarm_after_minutes" {
+  description = "How long a node may have no instance in service. The default is as long as `nodeagent roll` waits for one."
+  type        = number
+  default     = 30
+  nullable    = false
+
+  validation {
+    condition     = contains(range(1, 1001), var.alarm_after_minutes)
+    error_message = "Give alarm_after_minutes as a whole number from 1 to 1000, above the time that a node takes to launch."
+  }
 }
 
 variable "root_volume" {

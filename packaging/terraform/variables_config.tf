@@ -31,6 +31,9 @@ variable "files" {
     content        = optional(string)
     content_base64 = optional(string)
     source         = optional(string)
+    json_key       = optional(string)
+    refresh        = optional(string)
+    on_change      = optional(string)
     owner          = optional(string)
     mode           = optional(string)
   }))
@@ -41,6 +44,11 @@ variable "files" {
       && (f.source == null || can(regex("^(s3://[^/]+/|ssm://|secretsmanager://).", f.source)))
     ])
     error_message = "A file has one origin. Give exactly one of content, content_base64 and source, which is s3://BUCKET/KEY, ssm://NAME or secretsmanager://NAME."
+  }
+
+  validation {
+    condition     = alltrue([for f in var.files : f.source != null || (f.json_key == null && f.refresh == null)])
+    error_message = "A file has json_key or refresh, which need a source. Give it one, or remove them."
   }
 }
 
@@ -55,6 +63,7 @@ variable "health" {
   default     = null
   type = object({
     check        = optional(string)
+    leader       = optional(string)
     every        = optional(string)
     timeout      = optional(string)
     failures     = optional(number)
@@ -67,12 +76,40 @@ variable "backup" {
   description = "The config's backup section. Even an empty one lets the role make snapshots."
   default     = null
   type = object({
-    every   = optional(string)
-    keep    = optional(number)
-    before  = optional(string)
-    after   = optional(string)
-    timeout = optional(string)
+    every        = optional(string)
+    at           = optional(string)
+    keep         = optional(number)
+    keep_daily   = optional(number)
+    keep_weekly  = optional(number)
+    keep_monthly = optional(number)
+    before       = optional(string)
+    after        = optional(string)
+    timeout      = optional(string)
+    copy = optional(object({
+      region  = string
+      kms_key = optional(string)
+      keep    = optional(number)
+    }))
   })
+
+  # The agent would refuse these only at a launch, when the old instance is already gone.
+  validation {
+    condition     = try(var.backup.at, null) == null || can(regex("^([01]?[0-9]|2[0-3]):[0-5][0-9]$", var.backup.at))
+    error_message = "The backup.at is not a time of day. Give one in UTC, such as \"03:00\"."
+  }
+
+  validation {
+    condition = alltrue([
+      for count in concat([for key in ["keep", "keep_daily", "keep_weekly", "keep_monthly"] : try(var.backup[key], null)], [try(var.backup.copy.keep, null)]) :
+      can(regex("^[1-9][0-9]*$", count)) if count != null
+    ])
+    error_message = "A number of backups to keep is not a whole number above 0. Leave it out to delete none."
+  }
+
+  validation {
+    condition     = try(var.backup.copy, null) == null || can(regex("^[a-z]+(-[a-z]+)+-[0-9]+$", var.backup.copy.region))
+    error_message = "The backup.copy.region is not a region. Give one such as us-west-2."
+  }
 }
 
 variable "instance_store" {

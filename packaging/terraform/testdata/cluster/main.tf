@@ -22,6 +22,12 @@ variable "emptied" {
   default = false
 }
 
+variable "addresses" {
+  description = "By node, what has become of its private_ip: released or removed."
+  type        = map(string)
+  default     = {}
+}
+
 resource "aws_kms_key" "logs" {}
 
 locals {
@@ -43,9 +49,10 @@ module "full" {
 
   nodes = {
     for i, id in ["00", "01", "1e3"] : id => {
-      subnet_id  = aws_subnet.test[i].id
-      private_ip = ["10.0.1.10", "10.0.2.10", null][i]
-      volumes    = [for v in local.volumes : v if !var.emptied && !contains(var.without, "${id}/${v.name}")]
+      subnet_id          = aws_subnet.test[i].id
+      private_ip         = lookup(var.addresses, id, "") == "removed" ? null : ["10.0.1.10", "10.0.2.10", null][i]
+      release_private_ip = lookup(var.addresses, id, "") == "released"
+      volumes            = [for v in local.volumes : v if !var.emptied && !contains(var.without, "${id}/${v.name}")]
     } if !contains(var.without, id)
   }
 

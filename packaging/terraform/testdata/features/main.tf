@@ -7,6 +7,7 @@ variable "changed" {
 
 resource "aws_kms_key" "root" {}
 resource "aws_kms_key" "canary" {}
+resource "aws_sns_topic" "alarms" {}
 
 resource "aws_route53_zone" "test" {
   name = "features.internal"
@@ -28,6 +29,7 @@ module "features" {
   agent_sha256       = var.agent_sha256
 
   surge             = true
+  alarm_topic_arn   = aws_sns_topic.alarms.arn # not known in the first plan
   role_per_node     = true
   session_manager   = true
   key_name          = "operators"
@@ -50,19 +52,23 @@ module "features" {
     } : id => node if !(var.changed && id == "B")
   }
 
-  prepare        = "echo 'prepared'\ntrue"
-  hooks          = { prepare_timeout = "5m" }
-  health         = { check = "test -n \"$NODE_IP\"", every = "5s", timeout = "4s", failures = 2, metrics_file = "/run/node.prom" }
-  backup         = { every = "6h", keep = 28, before = "sync", after = "true", timeout = "1m" }
+  prepare = "echo 'prepared'\ntrue"
+  hooks   = { prepare_timeout = "5m" }
+  health  = { check = "test -n \"$NODE_IP\"", leader = "false", every = "5s", timeout = "4s", failures = 2, metrics_file = "/run/node.prom" }
+  backup = {
+    every = "6h", at = "03:00", keep = 28, keep_daily = 14, keep_weekly = 8, keep_monthly = 12, before = "sync", after = "true", timeout = "1m"
+    copy  = { region = "us-west-2", kms_key = "alias/backups", keep = 7 }
+  }
   instance_store = { mount = "/scratch", filesystem = "ext4", mkfs_options = ["-m0"], options = ["noatime"], owner = "1:1", mode = "0700", required = false }
   dns            = { zone_id = aws_route53_zone.test.zone_id, name = "DB-{node_id}.features.internal.", ttl = var.changed ? "1m" : "10s" }
 
   files = [
     { path = "/etc/db/1", source = "ssm:///db/{node_id}/password" },
     { path = "/etc/db/2", source = "ssm://plain:1" },
-    { path = "/etc/db/3", source = "secretsmanager://db/{node_id}/key" },
+    { path = "/etc/db/3", source = "secretsmanager://db/{node_id}/key", json_key = "key", refresh = "5m", on_change = "true" },
     { path = "/etc/db/4", source = "secretsmanager://arn:aws:secretsmanager:us-east-1:123456789012:secret:shared-AbCdEf" },
     { path = "/etc/db/5", source = "s3://keys/{node_id}/{tag:rack}" },
+    { path = "/etc/db/6", source = "ssm:///aws/reference/secretsmanager/db/{node_id}/token:AWSCURRENT" },
   ]
 }
 

@@ -22,7 +22,7 @@ resource "aws_network_interface" "node" {
 
 module "kafka" {
   source             = "./packaging/terraform"
-  name               = "kafka"
+  name               = "migrated"
   image_id           = local.image_id
   instance_type      = "m5.large"
   security_group_ids = [aws_security_group.test.id]

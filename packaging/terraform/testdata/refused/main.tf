@@ -24,6 +24,8 @@ module "case" {
   surge              = try(each.value.surge, null)
   prepare            = try(each.value.prepare, null)
   dns                = try(each.value.dns, null)
+  alarm_topic_arn    = try(each.value.topic, null)
+  backup             = try(each.value.backup, null)
   root_volume        = try(each.value.root, null)
 
   nodes = {
