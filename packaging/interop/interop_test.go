@@ -163,7 +163,7 @@ func readTagsFromEC2(t *testing.T, n *node) {
 }
 
 func roll(t *testing.T, n *node) {
-	const command = "AWS_REGION=" + sim.Region + " nodeagent roll --timeout 30s " + group
+	const command = "AWS_REGION=" + sim.Region + " nodeagent roll --soak 0 --timeout 30s " + group
 	_, err := n.ec2.CreateLaunchTemplateVersion(t.Context(), &ec2.CreateLaunchTemplateVersionInput{
 		LaunchTemplateId: n.template, SourceVersion: new("1"),
 		LaunchTemplateData: &types.RequestLaunchTemplateData{ImageId: new(image), InstanceType: types.InstanceTypeM5Xlarge},

@@ -5,13 +5,16 @@ package terraform
 import (
 	"bytes"
 	"compress/zlib"
+	"context"
 	"encoding/base64"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 )
@@ -45,7 +48,7 @@ func restoreByHand(t *testing.T, r *root) {
 	r.runLines(t, readme, 1)
 	r.apply(t)
 	equal(t, "the selected volume's snapshot", *findVolume(t, restoredSelector).SnapshotId, r.SnapshotID)
-	r.agent(t, strings.Fields(roll)...)
+	r.agent(t, append(strings.Fields(roll), "--soak", "0")...)
 	if instanceOf(t, restoredGroup) == instance {
 		t.Errorf("`nodeagent %s` left the instance that has the old volume", roll)
 	}
@@ -53,12 +56,34 @@ func restoreByHand(t *testing.T, r *root) {
 
 func restoreInPlace(t *testing.T, r *root) {
 	old := findVolume(t, restoredSelector)
-	printed := r.agent(t, "restore", restoredGroup, "--set", backUp(t, old, "set-20261225-030000-aaaaaa"), "--yes", "--init-rate", "200")
+	set, instance := backUp(t, old, "set-20261225-030000-aaaaaa"), instanceOf(t, restoredGroup)
+	go attachToReplacement(t.Context(), instance, set)
+	printed := r.agent(t, "restore", restoredGroup, "--set", set, "--yes", "--init-rate", "200")
 	r.expectSettled(t)
 
 	r.runLines(t, printed, 2)
 	equal(t, "changes", r.applyAfterRestore(t, old), nil)
 	r.expectSettled(t)
+}
+
+// attachToReplacement does what the next instance would, since moto boots none. If it cannot, the restore fails.
+func attachToReplacement(ctx context.Context, old, set string) {
+	for ; ctx.Err() == nil; time.Sleep(300 * time.Millisecond) {
+		groups, err := moto.groups.DescribeAutoScalingGroups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{restoredGroup}})
+		if err != nil {
+			continue
+		}
+		for _, instance := range groups.AutoScalingGroups[0].Instances {
+			if *instance.InstanceId == old {
+				continue
+			}
+			restored, err := moto.ec2.DescribeVolumes(ctx, &ec2.DescribeVolumesInput{Filters: []types.Filter{{Name: new("tag:nodeagent:restored-from"), Values: []string{set}}}})
+			if err == nil && len(restored.Volumes) == 1 {
+				_, _ = moto.ec2.AttachVolume(ctx, &ec2.AttachVolumeInput{Device: new("/dev/sdf"), InstanceId: instance.InstanceId, VolumeId: restored.Volumes[0].VolumeId})
+				return
+			}
+		}
+	}
 }
 
 func restoreToAnotherZone(t *testing.T, r *root) {

@@ -113,7 +113,7 @@ variable "terminate_hook" {
 }
 
 variable "surge" {
-  description = "Prepare the groups for `nodeagent roll --surge`: a maximum of 2, health.publish and the terminate hook."
+  description = "Prepare the groups for `nodeagent roll --rollback` and `--surge`: a maximum of 2, health.publish and the terminate hook."
   type        = bool
   default     = false
   nullable    = false
