@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -50,13 +51,18 @@ func (c choice) fits(set backupset.Set) bool {
 	return (c.ids == nil || slices.Contains(c.ids, set.ID)) && (c.before.IsZero() || !set.Time.After(c.before))
 }
 
-// candidates returns the complete sets that fit, the newest first. There is at least one.
-func (c choice) candidates(sets []backupset.Set) ([]backupset.Set, error) {
+// checkOneKind takes the sets of all the groups, since a node whose copies failed has only its blank disks to offer.
+func (c choice) checkOneKind(sets []backupset.Set) error {
 	isCopy := func(set backupset.Set) bool { return set.SourceRegion != "" }
 	if c.ids == nil && slices.ContainsFunc(sets, isCopy) && slices.ContainsFunc(sets, func(set backupset.Set) bool { return !isCopy(set) }) {
-		return nil, problem.Invalid("it has both copies from another region and sets made here, which may be of blank disks").
+		return problem.Invalid("there are both copies from another region and sets made here, which may be of blank disks").
 			WithRemedy("name the set by its id, or for several groups with ids and commas; leave out --set to list them")
 	}
+	return nil
+}
+
+// candidates returns the complete sets that fit, the newest first. There is at least one.
+func (c choice) candidates(sets []backupset.Set) ([]backupset.Set, error) {
 	fitting := slices.DeleteFunc(slices.Clone(sets), func(set backupset.Set) bool { return !c.fits(set) })
 	if len(fitting) == 0 {
 		asked := c.request(backupset.Set{Label: backupset.Label{ID: strings.Join(c.ids, ",")}})
@@ -86,17 +92,23 @@ func incomplete(set backupset.Set) error {
 func onePeriod(candidates [][]backupset.Set) []backupset.Set {
 	// No period that all have is newer than the newest set of the node that is furthest behind.
 	behind := slices.MinFunc(candidates, func(a, b []backupset.Set) int { return a[0].Time.Compare(b[0].Time) })
-	picked := make([]backupset.Set, len(candidates))
-	for _, anchor := range behind {
-		for i, sets := range candidates {
-			picked[i] = slices.MinFunc(sets, func(a, b backupset.Set) int {
-				return int(a.Time.Sub(anchor.Time).Abs() - b.Time.Sub(anchor.Time).Abs())
-			})
+	around := func(anchor backupset.Set) (picked []backupset.Set) {
+		for _, sets := range candidates {
+			picked = append(picked, slices.MinFunc(sets, func(a, b backupset.Set) int {
+				return cmp.Compare(a.Time.Sub(anchor.Time).Abs(), b.Time.Sub(anchor.Time).Abs())
+			}))
 		}
-		if spread(picked) <= periodSpread {
+		return picked
+	}
+	for _, anchor := range behind {
+		picked := around(anchor)
+		// On a short schedule, the nearest set of a node that missed a period is of the next. The others have far closer ones for it.
+		strays := func(set backupset.Set) bool { return spread(picked) > 4*spread(around(set))+time.Second }
+		if spread(picked) <= periodSpread && !slices.ContainsFunc(picked, strays) {
 			return picked
 		}
 	}
+	picked := make([]backupset.Set, len(candidates))
 	for i, sets := range candidates {
 		picked[i] = sets[0]
 	}

@@ -273,8 +273,11 @@ func (r *Restore) findOld(n *RestoreNode, g view.Group) (active []string, err er
 			continue
 		}
 		if !slices.ContainsFunc(n.Retired, func(old OldVolume) bool { return old.ID == v.ID }) {
+			if r.options.From != "" && n.set.Has(v.ID) {
+				return nil, problem.Invalid("it would select %s, which is a volume of %s", v.ID, n.source).WithRemedy("give the two groups' volumes different tags")
+			}
 			// A stranger only shares the tags. An instance that has just ended may still show as a holder.
-			if v.Holder != "" && !g.Lists(v.Holder) && !own && !isRetired(v) && (!n.set.Has(v.ID) || r.options.From != "") {
+			if v.Holder != "" && !g.Lists(v.Holder) && !own && !isRetired(v) && !n.set.Has(v.ID) {
 				return nil, problem.Refused("%s has the tags of volume %s, but it is not the node's in the set, and %s, which is outside the group, holds it", v.ID, name, v.Holder).
 					WithRemedy("if it is this node's, detach it or tag it %s; if it is not, change its tags", backupset.TagRetired)
 			}

@@ -117,10 +117,15 @@ func (r *Restore) pair(n *RestoreNode, g view.Group) (map[string]backupset.Volum
 	byName := func(m backupset.Member, v backupset.Volume) bool {
 		return byNewestSet(m, v) || v.Tags[volumeNameTag] == m.Name
 	}
+	// A released set has no devices, but the source may still hold its volumes.
+	bySourceDevice := func(m backupset.Member, v backupset.Volume) bool {
+		source, _ := r.view.Volume(m.Volume)
+		return r.options.From != "" && byDevice(backupset.Member{Device: source.Device}, v)
+	}
 	soleOfBoth := func(backupset.Member, backupset.Volume) bool {
 		return r.options.From != "" && len(n.set.Members) == 1 && len(held) == 1
 	}
-	if err := cmp.Or(p.by(held, byID), p.by(held, bySelector), p.by(held, byDevice), p.by(held, byName), p.by(held, soleOfBoth)); err != nil {
+	if err := cmp.Or(p.by(held, byID), p.by(held, bySelector), p.by(held, byDevice), p.by(held, byName), p.by(held, bySourceDevice), p.by(held, soleOfBoth)); err != nil {
 		return nil, err
 	}
 	// Several free volumes with one selector's tags are all retired, so which of them lends its tags does not matter.
@@ -161,6 +166,9 @@ func (r *Restore) planVolumes(n *RestoreNode, g view.Group) error {
 		if err := r.checkRedirectable(n, member, partner, selector, known); err != nil {
 			return err
 		}
+		if !known && r.outgrown(n, partner, selector) {
+			selector = nil
+		}
 		v := r.newVolume(n, member, partner, selector, g.Lists(partner.Holder) && !isRetired(partner) || partner.Tags[backupset.TagRetired] == n.run)
 		if v.optional = present.ID != "" && !known && !g.Lists(partner.Holder); v.optional {
 			n.warn("the node's newest set has no volume %s, so its config may not use the restored one", member.Name)
@@ -174,11 +182,21 @@ func (r *Restore) planVolumes(n *RestoreNode, g view.Group) error {
 	return r.checkCovered(n, g, uncovered)
 }
 
+// outgrown reports whether a selector also finds another volume of the partner's instance. The config must then have a narrower one by now.
+func (r *Restore) outgrown(n *RestoreNode, partner backupset.Volume, selector map[string]string) bool {
+	return partner.ID != "" && slices.ContainsFunc(r.view.Volumes, func(v backupset.Volume) bool {
+		if v.Tags[backupset.TagRestore] == n.run {
+			return v.Tags[backupset.TagPartner] == partner.ID
+		}
+		return v.ID != partner.ID && v.Holder != "" && v.Holder == partner.Holder && !isRetired(v) && hasTags(v.Tags, selector)
+	})
+}
+
 func (r *Restore) checkRedirectable(n *RestoreNode, member backupset.Member, partner backupset.Volume, selector map[string]string, known bool) error {
 	switch {
 	case r.options.From != "" && partner.ID == "":
 		return problem.Invalid("it has no volume that matches volume %s of %s, by device or by name, and the new one needs that volume's tags", member.Name, n.source).
-			WithRemedy("let the node start once on volumes of its own")
+			WithRemedy("let the node start on volumes of its own, and make a backup there so that restore can see their names")
 	case len(selector) == 0 && (known || r.options.From == ""):
 		return problem.Invalid("the config selects volume %s (%s) by id or by device, not by tags, so a restore cannot redirect it, and nothing was changed", member.Name, cmp.Or(partner.ID, member.Volume)).
 			WithRemedy("restore the snapshots with the tag %s=%s by hand, as docs/restore.md shows; this volume's is %s", backupset.TagSet, n.set.ID, n.set.Snapshots[member.Volume].ID)
@@ -238,7 +256,7 @@ func (r *Restore) newVolume(n *RestoreNode, member backupset.Member, partner bac
 		v.withheld = maps.Clone(v.tags)
 	}
 	maps.DeleteFunc(v.tags, func(key, _ string) bool { _, withheld := v.withheld[key]; return withheld })
-	if partner.ID != "" && partner.ID != member.Volume && !hasTags(partner.Tags, r.selectorOf(n, member)) {
+	if partner.ID != "" && (selector == nil || partner.ID != member.Volume && !hasTags(partner.Tags, r.selectorOf(n, member))) {
 		v.tags[backupset.TagPartner] = partner.ID
 	}
 	return v

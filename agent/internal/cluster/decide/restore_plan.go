@@ -128,9 +128,7 @@ func (r *Restore) planQuery(targets []string) view.Query {
 	nodes, _ := r.chooseSets(targets) // what is wrong is told once the view is whole
 	for _, n := range nodes {
 		for _, member := range n.set.Members {
-			if r.options.From == "" {
-				q.Volumes.IDs = append(q.Volumes.IDs, member.Volume)
-			}
+			q.Volumes.IDs = append(q.Volumes.IDs, member.Volume)
 			add(r.selectorOf(n, member))
 		}
 		for _, member := range r.present(n).Members {
@@ -144,6 +142,7 @@ func (r *Restore) planQuery(targets []string) view.Query {
 func (r *Restore) chooseSets(targets []string) (nodes []*RestoreNode, err error) {
 	var problems []error
 	var candidates [][]backupset.Set
+	var all []backupset.Set
 	for _, name := range targets {
 		n := &RestoreNode{Group: name, Retired: []OldVolume{}, Instances: []Instance{}, Warnings: []string{}}
 		var sets []backupset.Set
@@ -153,10 +152,10 @@ func (r *Restore) chooseSets(targets []string) (nodes []*RestoreNode, err error)
 		if err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", name, err))
 		}
-		nodes, candidates = append(nodes, n), append(candidates, sets)
+		nodes, candidates, all = append(nodes, n), append(candidates, sets), append(all, r.view.Sets[n.source]...)
 	}
-	if len(problems) > 0 {
-		return nil, errors.Join(problems...)
+	if err := cmp.Or(r.choice.checkOneKind(all), errors.Join(problems...)); err != nil {
+		return nil, err
 	}
 	picked := onePeriod(candidates)
 	for i, n := range nodes {

@@ -79,8 +79,13 @@ func (r *Restore) recordInstances() *Step {
 			}
 		}
 		n.replaces = cmp.Or(strings.Join(noted, " "), noInstance)
-		if made, _ := r.view.Volume(n.Volumes[0].ID); made.Tags[backupset.TagReplaces] != n.replaces && (made.ID == "" || made.Has(backupset.TagRestoring)) {
-			actions = append(actions, tagVolumes(n.Group, newIDs(n), map[string]string{backupset.TagReplaces: n.replaces}))
+		made, _ := r.view.Volume(n.Volumes[0].ID)
+		tags := map[string]string{backupset.TagReplaces: n.replaces}
+		if isPending(made) && made.Has(backupset.TagTogether) { // it may have begun with other groups
+			tags[backupset.TagTogether] = together(r.Nodes)
+		}
+		if !hasTags(made.Tags, tags) && (made.ID == "" || made.Has(backupset.TagRestoring)) {
+			actions = append(actions, tagVolumes(n.Group, newIDs(n), tags))
 		}
 	}
 	if len(actions) > 0 {
