@@ -163,7 +163,14 @@ func (m *Manager) resolve(ctx context.Context, all claims) error {
 	for i, c := range all {
 		problems = append(problems, c.withName(m.choose(c, matches[i])))
 	}
-	return errors.Join(append(problems, checkUnmixed(all.records()))...)
+	// A retired volume that is new here and selected by id is refused only once attached, by confirmUnmixed.
+	// The attachment is all that a restore can see of a node that does not publish.
+	if !slices.ContainsFunc(all, func(c *claim) bool {
+		return c.ID != "" && c.LastID == "" && c.record != nil && c.record.HasTag(tagRetired) && c.record.AttachmentTo(m.InstanceID) == nil
+	}) {
+		problems = append(problems, checkUnmixed(all.records()))
+	}
+	return errors.Join(problems...)
 }
 
 // describe gets the record of a volume that was found without EC2.

@@ -67,8 +67,8 @@ func checkUnmixed(records []ebs.Volume) error {
 // confirmUnmixed asks EC2 once more before the first mount, since the answer that chose the volumes may
 // have been stale. It asks nothing for a node that was never restored, or whose volumes were all in use before.
 func (m *Manager) confirmUnmixed(ctx context.Context, all claims) error {
-	if !slices.ContainsFunc(all, func(c *claim) bool { return c.id != c.LastID }) {
-		return nil
+	if err := checkUnmixed(all.records()); err != nil || !slices.ContainsFunc(all, func(c *claim) bool { return c.id != c.LastID }) {
+		return err
 	}
 	leftOut := slices.DeleteFunc(newClaims(m.besides(all.specs())), func(c *claim) bool { return c.LastID == "" })
 	mayJoinOld := len(leftOut) > 0 && slices.ContainsFunc(all, func(c *claim) bool { return c.byTags() })
