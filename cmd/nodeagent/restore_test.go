@@ -168,7 +168,7 @@ func TestRestoreAsksAndCanBeUndone(t *testing.T) {
 	}
 	r.exits(0, r.answer("yes"))
 
-	// As docs/backup.md has it.
+	// As docs/restore.md has it.
 	made, members := r.restored(), r.cloud.Members(r.group)
 	r.cloud.With(func() {
 		r.group.Boot = nil
