@@ -17,6 +17,8 @@ const Help = `  sim image                  publish the config's folder, as it is
   sim kill NODE              end a node's instance without warning
   sim add ID                 publish, and start one more node
   sim rotate SOURCE          give a secret, such as ssm:///db/password, a new random value
+  sim drill                  start the cluster "drill" from the same config, in another VPC
+  sim lose-region            end this region, and start the cluster blank in that of backup.copy
   sim wait                   wait until every node is in service and none is in reserve, or a launch fails
   sim run NODE COMMAND       run a shell command on a node, with no input
   sim log NODE               print the output of its units
@@ -32,7 +34,7 @@ func (c *Cluster) bootWorkstation() error {
 	}
 	c.Workstation = n.Machine
 	profile := fmt.Sprintf("[default]\nregion = %s\naws_access_key_id = %s\naws_secret_access_key = none\n", sim.Region, sim.OperatorKey)
-	return errors.Join(n.BecomeSwitch(), n.WriteFile("/root/.aws/config", []byte(profile), 0o600), n.Provide("/usr/local/bin/sim", c.control))
+	return errors.Join(n.BecomeSwitch(), n.WriteFile("/root/.aws/config", []byte(profile), 0o600), n.Provide("/usr/local/bin/sim", (&sites{home: c}).control))
 }
 
 func (c *Cluster) control(args []string) (output string, code int) {
