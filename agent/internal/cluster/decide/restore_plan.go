@@ -290,7 +290,7 @@ func (r *Restore) warnOfPlan(n *RestoreNode, g view.Group) {
 			n.warn("the newer set %s cannot be used: its state is %s", newer.ID, newer.State())
 		}
 	}
-	if newest, _ := r.choice.candidates(r.view.Sets[n.source]); newest[0].ID != n.set.ID && !n.Resumed {
+	if newest, _ := r.choice.candidates(r.view.Sets[n.source]); newest[0].ID != n.set.ID && !n.Resumed && r.options.Cluster != "" {
 		n.warn("its newest set, %s, is passed over, since not every node has a set of that period", newest[0].ID)
 	}
 	if n.set.Unhealthy {
