@@ -118,7 +118,11 @@ func (d Direct) CreateTags(ctx context.Context, in *ec2.CreateTagsInput, _ ...ec
 
 // DeleteTags is the SDK's call.
 func (d Direct) DeleteTags(ctx context.Context, in *ec2.DeleteTagsInput, _ ...ec2Option) (*ec2.DeleteTagsOutput, error) {
-	_, err := callDirect[struct{}](ctx, d, ec2Request("DeleteTags", nil).setList("ResourceId", in.Resources).setTags("Tag", in.Tags))
+	r := ec2Request("DeleteTags", nil).setList("ResourceId", in.Resources).setTags("Tag", in.Tags)
+	if aws.ToBool(in.DryRun) {
+		r.perform = func(*Cloud, request) (any, *Fault) { return nil, &Fault{Code: "DryRunOperation"} }
+	}
+	_, err := callDirect[struct{}](ctx, d, r)
 	return nil, err
 }
 

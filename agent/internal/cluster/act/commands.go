@@ -55,6 +55,10 @@ func (e *Executor) Roll(ctx context.Context, options decide.RollOptions, forceUn
 	}
 	roll := decide.NewRoll(options)
 	err := e.run(ctx, reader, roll)
+	if err == nil {
+		_ = e.renewLocks(context.WithoutCancel(ctx)) // only a lost lock matters now
+		err = e.lockLost()
+	}
 	return roll.Nodes(), err
 }
 

@@ -76,12 +76,14 @@ func (e *Executor) call(ctx context.Context, a decide.Action, result *decide.Res
 		_, err = e.AutoScaling.SetDesiredCapacity(ctx, &autoscaling.SetDesiredCapacityInput{AutoScalingGroupName: &a.Group, DesiredCapacity: new(int32(a.Capacity))})
 	case decide.Tag:
 		_, err = e.EC2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: a.IDs, Tags: backupset.TagList(a.Tags)})
-	case decide.Untag:
-		input := &ec2.DeleteTagsInput{Resources: a.IDs}
+	case decide.Untag, decide.CheckUntag:
+		input := &ec2.DeleteTagsInput{Resources: a.IDs, DryRun: ifSet(a.Kind == decide.CheckUntag)}
 		for _, key := range a.Keys {
 			input.Tags = append(input.Tags, types.Tag{Key: &key})
 		}
-		_, err = e.EC2.DeleteTags(ctx, input)
+		if _, err = e.EC2.DeleteTags(ctx, input); awserr.Code(err) == "DryRunOperation" {
+			err = nil
+		}
 	case decide.CreateVolume:
 		var made *ec2.CreateVolumeOutput
 		if made, err = e.EC2.CreateVolume(ctx, volumeInput(a.Volume, a.Tags)); err == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -16,7 +17,8 @@ import (
 const (
 	renewEvery = 10 * time.Second
 	// expiry is how long a holder may be silent before another command claims the lock.
-	expiry = 30 * time.Second
+	expiry      = 30 * time.Second
+	maxSilences = 3
 	// unlockWait bounds the tries to free a lock, which expires anyway.
 	unlockWait = 5 * time.Second
 )
@@ -66,12 +68,17 @@ func (e *Executor) acquire(ctx context.Context, l *lock, force bool, timeout tim
 		holder      lockState
 		heard       time.Time
 		read, wrote bool
+		silences    int
 	)
 	try := func() error {
 		state, err := l.read(ctx, force)
-		first := !read && state.latest == 0
-		switch read = true; {
-		case first && ctx.Err() == nil && (awserr.Denied(err) || awserr.Transient(err) && awserr.Code(err) == ""):
+		first, silent := !read && state.latest == 0, awserr.Transient(err) && awserr.Code(err) == ""
+		if read = !first || !silent; !read {
+			silences++
+		}
+		switch {
+		// One connection that is cut does not show that there is no route.
+		case first && ctx.Err() == nil && (awserr.Denied(err) || noRoute(err) || silences == maxSilences):
 			return unavailableError{err}
 		case err != nil:
 			return err
@@ -109,6 +116,11 @@ func (e *Executor) acquire(ctx context.Context, l *lock, force bool, timeout tim
 		}
 		return err
 	})
+}
+
+func noRoute(err error) bool {
+	network, failed := errors.AsType[*net.OpError](err)
+	return failed && network.Op == "dial" || errors.Is(err, context.DeadlineExceeded)
 }
 
 func mayPass(err error) bool {

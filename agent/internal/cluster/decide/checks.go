@@ -42,10 +42,12 @@ func (r *Roll) plan() *Step {
 	for _, p := range due {
 		groups = append(groups, r.group(p))
 	}
-	if r.options.Surge || len(due) <= view.MaxLookups {
+	if r.options.Surge && !r.options.DryRun || len(due) <= view.MaxLookups {
 		if step := r.needHooks(groupNames(groups)...); step != nil {
 			return step
 		}
+	} else if r.options.Surge {
+		r.warn("many", "with more than nine groups to replace, a dry run does not check the hooks and the network interface of each; the roll itself does, before any change")
 	}
 	if step := r.needSets(groups...); step != nil {
 		return step
@@ -97,6 +99,9 @@ func (r *Roll) checkReplaceable(g view.Group, surge bool) error {
 	if g.LaunchesFirst != "" {
 		r.warn("launches first "+g.Name, "%s has %s, so a replacement that Auto Scaling starts by itself waits for the old instance's volumes, and stalls; turn that off", g.Name, g.LaunchesFirst)
 	}
+	if len(old.DataVolumes) > 0 && len(g.Zones) > 0 && !slices.Contains(g.Zones, old.Zone) {
+		r.warn("zone "+g.Name, "%s launches in %s, and its volumes are in %s, where the replacement cannot attach them", g.Name, listSome(g.Zones, ", "), old.Zone)
+	}
 	hooks, known := r.view.Hooks[g.Name]
 	if !surge || old.InHandover() {
 		if known && len(hooks.Launch) == 0 {
@@ -119,9 +124,9 @@ func (r *Roll) checkReplaceable(g view.Group, surge bool) error {
 			WithRemedy("set health.publish in the config, and roll once without --surge")
 	case settled && len(old.DataVolumes) == 0:
 		return cannotSurge(g, "%s has no data volume, so nothing would keep two instances from serving at once", old.ID).WithRemedy("roll without --surge")
-	case len(hooks.Launch) == 0:
+	case known && len(hooks.Launch) == 0:
 		return cannotSurge(g, "it has no launch hook to hold the new instance back").WithRemedy("add one, and name it in lifecycle.launch_hook")
-	case len(hooks.Terminate) == 0:
+	case known && len(hooks.Terminate) == 0:
 		return cannotSurge(g, "it has no terminate hook, in which the old instance would hand its volumes over").WithRemedy("add one, and name it in lifecycle.terminate_hook")
 	case len(g.Zones) > 1:
 		return cannotSurge(g, "it spans %s, and the new instance would launch in a zone that the volumes are not in", listSome(g.Zones, ", ")).

@@ -125,19 +125,23 @@ func (r *Roll) notWell(g view.Group, m view.Member) *Step {
 func (r *Roll) soak(g view.Group, m view.Member) *Step {
 	s, soak := r.sighting(m.ID), r.options.Soak
 	isNew := m.Report.HealthyAnd(nodestate.WordNew)
-	r.extra = max(r.extra, soak)
 	switch {
 	case ill(m) && (!m.Reports(nodestate.Unknown) || r.lasted("ill", m.ID, illLimit)):
 		r.suspect = g.Name
 		return fail(problem.New("the new instance did not stay healthy (%s)", m).WithRemedy("run `nodeagent status` on it, or see its console output"))
 	case !m.Well() || s.wellSince.IsZero():
+		// The soak may start again for --timeout from its first break.
+		if r.extra = 0; !s.stumbled {
+			s.stumbled = true
+			r.restartWait()
+		}
 		return r.wait("%s (%s) to be in service and healthy", g.Name, m)
 	case s.soaked:
 		return nil
 	// A hung instance's tag stays healthy, so the node's own clock must have seen the soak through too.
 	case soak > 0 && m.Publishes() && (r.now.Sub(s.wellSince) < soak || isNew && m.Written.Sub(s.wellWritten) < max(soak-time.Second, time.Second)):
-		if isNew {
-			r.extra = soak + nodestate.NewRefreshEvery
+		if r.extra = soak; isNew {
+			r.extra += nodestate.NewRefreshEvery
 		}
 		return r.wait("%s of %s to stay healthy for %s", m.ID, g.Name, soak)
 	}

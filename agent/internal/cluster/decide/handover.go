@@ -50,7 +50,7 @@ func (r *Roll) resumeHandover() *Step {
 		if !old.Reports(nodestate.Leaving, nodestate.Starting) {
 			t.volumes = old.DataVolumes
 		}
-		r.turns = append([]*turn{t}, r.turns...)
+		r.turns, r.resumed = append([]*turn{t}, r.turns...), true
 		return r.enter(t, handingOver)
 	}
 	return nil
@@ -109,6 +109,12 @@ func (r *Roll) handOver(t *turn, g view.Group) (step *Step) {
 		r.suspect = ""
 		return fail(problem.New("%s did not begin the handover within %s", t.old, answerWait).
 			WithRemedy("it needs `nodeagent watch` of a release that has --rollback, tags in its metadata, and ec2:DescribeTags; roll with --surge once to get there"))
+	// The old instance may be minutes in seeing the tag, and until then the gate still counts.
+	case !t.answered && r.peersDown(g.Name) != "":
+		r.suspect = ""
+		return fail(problem.New("%s went down before %s began the handover", r.peersDown(g.Name), t.old).WithRemedy("run roll again once that is mended"))
+	case !t.answered && r.checkTarget(t.peer) != nil:
+		return fail(r.checkTarget(t.peer))
 	case !t.answered:
 		return r.wait("%s to begin the handover", t.old)
 	case !m.InService():
@@ -125,7 +131,7 @@ func (r *Roll) handOver(t *turn, g view.Group) (step *Step) {
 func (r *Roll) checkHandover(t *turn, old view.Member) *Step {
 	tried := r.tried(t.askForHandover())
 	switch {
-	case old.DrainFailed:
+	case old.DrainFailed && !old.Written.Equal(t.earlierFailure):
 		r.suspect = ""
 		return fail(problem.New("the old instance could not hand over: its drain failed (%s)", old).WithRemedy("see `journalctl -u nodeagent-watch` on it"))
 	case old.HandoverTo != "" || !t.answered && tried.Outcome == Accepted && r.now.Sub(tried.At) < readLag:
@@ -157,9 +163,17 @@ func (r *Roll) soakInReserve(t *turn, g view.Group, m view.Member) *Step {
 	if err := r.checkTarget(t.peer); err != nil {
 		return fail(err)
 	}
-	if t.target.Outdates(m) && !g.HasWarmPool {
-		r.suspect = ""
-		return fail(problem.New("the new instance %s is of %s, which its group no longer launches", m.ID, m.LaunchedFrom).WithRemedy("run roll again"))
+	if t.target.Outdates(m) {
+		return r.outdatedNewcomer(m)
+	}
+	// The same release may have died on an earlier node. Then this node's way back must not be given up.
+	for _, p := range r.peers {
+		if peer, _ := r.group(p).Serving(); p.Result == replaced && ill(peer) && r.lasted("ill", peer.ID, illLimit) {
+			t.staysInReserve = true
+			return r.notWell(r.group(p), peer)
+		} else if p.Result == replaced && ill(peer) {
+			return r.wait("%s (%s) to be in service and healthy", p.Group, peer)
+		}
 	}
 	if len(g.Staying()) > 2 {
 		return r.wait("the group to have only two instances (%s)", g.Summary())
@@ -174,17 +188,17 @@ func (r *Roll) soakInReserve(t *turn, g view.Group, m view.Member) *Step {
 func (r *Roll) keepsReserve(t *turn, err error) bool {
 	m, _ := r.group(t.peer).Member(t.newcomer)
 	refused := r.tried(t.on(TerminateAndShrink)).Outcome != Untried && r.group(t.peer).Desired == 2
-	return t.stage == handingOver && m.InService() && m.Well() && t.holds(m) && (errors.Is(err, errInterrupted) || refused)
+	return t.stage == handingOver && r.view.Now.Equal(r.now) && m.InService() && m.Well() && t.holds(m) && (errors.Is(err, errInterrupted) || refused || t.staysInReserve)
 }
 
-// awaitTakeBack gives nil once the old instance serves again, or is sure not to. It then adds that to the cause.
+// awaitTakeBack gives nil once the old instance serves again, or is sure not to, which down then says.
 func (r *Roll) awaitTakeBack(t *turn, old view.Member) (down error, step *Step) {
 	switch {
 	case old.Reports(nodestate.Healthy) && t.holds(old) && old.HandoverTo == "":
 		if r.lasted("serves", old.ID, readLag) {
 			return nil, nil
 		}
-	case old.Reports(nodestate.Failed, nodestate.Unhealthy) && r.lasted("ill", old.ID, illLimit):
+	case r.lasted("takes back", old.ID, max(r.timeout, minTryTime)), old.Reports(nodestate.Failed, nodestate.Unhealthy) && r.lasted("ill", old.ID, illLimit):
 		return cannotTakeBack(old), nil
 	}
 	return nil, r.wait("the old instance to serve again (%s)", old)

@@ -21,6 +21,8 @@ const (
 	leavingLag = time.Minute
 	// hungAfter allows a node that says "new" to miss three writes of its tag.
 	hungAfter = 4 * nodestate.NewRefreshEvery
+	// minTryTime keeps a short --timeout from cutting an action, or a return to service, shorter than it may need.
+	minTryTime = 30 * time.Second
 	// unlisted is the lifecycle state of an instance that a read has left out, until more reads do.
 	unlisted = "Unlisted"
 )
@@ -39,6 +41,9 @@ type memory struct {
 	waitStart    time.Time
 	limit, extra time.Duration
 	patient      bool
+	// timeout is --timeout. needsView means that what an interruption does depends on a good read.
+	timeout   time.Duration
+	needsView bool
 
 	streaks  map[condition]streak
 	seen     []*sighting
@@ -48,7 +53,7 @@ type memory struct {
 }
 
 func newMemory(query view.Query, limit time.Duration) memory {
-	return memory{query: query, limit: limit, streaks: map[condition]streak{}, attempts: map[actionKey]attempt{}, warned: map[string]bool{}}
+	return memory{query: query, limit: limit, timeout: limit, streaks: map[condition]streak{}, attempts: map[actionKey]attempt{}, warned: map[string]bool{}}
 }
 
 // Query is what the next view must answer.
@@ -62,6 +67,9 @@ func (m *memory) decide(v view.View, interrupt error, next func() *Step, stop fu
 	}
 	var step *Step
 	if v.Unknown != nil {
+		if m.needsView && v.Now.Sub(m.view.Now) < blindLimit {
+			m.interrupt = nil
+		}
 		step = m.wait("AWS (%v)", v.Unknown)
 	} else {
 		m.observe(v)
@@ -141,6 +149,7 @@ func (m *memory) needHooks(groups ...string) *Step {
 
 type attempt struct {
 	Result
+	// first is when the present run of failures began.
 	first time.Time
 	// possible means that this try or an earlier one may have taken effect.
 	possible bool
@@ -149,7 +158,7 @@ type attempt struct {
 // Record takes the result of the last Step's action.
 func (m *memory) Record(a Action, result Result) {
 	tried, found := m.attempts[a.key()]
-	if !found {
+	if !found || tried.Err == nil {
 		tried.first = result.At
 	}
 	tried.Result, tried.possible = result, tried.possible || result.Outcome == Accepted || result.Outcome == Unanswered
@@ -167,6 +176,8 @@ func (m *memory) ask(actions ...Action) *Step {
 		switch tried := m.tried(a); {
 		case tried.Outcome == Failed:
 			return fail(tried.Err)
+		case tried.Err != nil && m.now.Sub(tried.first) > max(m.timeout, minTryTime):
+			return fail(fmt.Errorf("%w trying to %s: %v", poll.ErrTimeout, a, tried.Err)) //nolint:errorlint // its kind is the timeout
 		case tried.Outcome == Accepted && m.now.Sub(tried.At) < readLag:
 			continue
 		case tried.Err != nil || m.interrupt != nil || tried.Outcome == Accepted:
@@ -197,7 +208,8 @@ type sighting struct {
 	wrote time.Time
 	// wellSince is when it was first seen well without a break, and wellWritten its tag's time then.
 	wellSince, wellWritten time.Time
-	soaked                 bool
+	// stumbled means that it has been seen not well in its soak.
+	soaked, stumbled bool
 }
 
 func (m *memory) sighting(id string) *sighting {

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"slices"
+	"time"
 
 	"nodeagent/agent/internal/cluster/view"
 	"nodeagent/agent/internal/nodestate"
@@ -51,9 +52,12 @@ func (r *Roll) repair() *Step {
 	}
 	var first *Step
 	launching := slices.ContainsFunc(r.turns, func(t *turn) bool { return t.Replacement == "" })
+	allUp := !slices.ContainsFunc(r.turns, func(t *turn) bool { return !up(r.group(t.peer)) })
 	for _, t := range slices.Clone(r.turns) {
-		if launching && len(r.turns) > 1 {
-			t.excusedUntil = r.now.Add(recoveryWait)
+		if allUp {
+			t.excusedUntil = time.Time{}
+		} else if launching && len(r.turns) > 1 {
+			t.excusedUntil = r.now.Add(illLimit)
 		}
 		if step := r.advance(t); first == nil || step.Err != nil && first.Err == nil {
 			first = step

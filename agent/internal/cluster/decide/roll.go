@@ -68,8 +68,9 @@ type Roll struct {
 	memory
 	options RollOptions
 	// peers are fixed once two reads agree on them. nodes are the chosen ones, in the order of the plan.
-	peers, nodes   []*peer
-	fixed, planned bool
+	peers, nodes []*peer
+	// resumed means that it has taken up a handover, which comes before the plan.
+	fixed, planned, resumed bool
 	// turns are the replacements in progress: one, or in a repair several.
 	turns []*turn
 	// suspect is the group whose new instance the roll has come to.
@@ -80,7 +81,7 @@ type Roll struct {
 func NewRoll(options RollOptions) *Roll {
 	options.Surge = options.Surge || options.Rollback
 	query := options.Query()
-	query.Instances, query.Thorough, query.EveryTemplate = true, true, options.Surge
+	query.Instances, query.Thorough, query.EveryTemplate = true, true, options.Surge && !options.DryRun
 	query.Volumes = view.VolumeQuery{Restoring: true, DeletedWithInstance: true}
 	return &Roll{memory: newMemory(query, options.Timeout), options: options}
 }
@@ -97,7 +98,7 @@ func (r *Roll) Query() view.Query {
 // Nodes returns what has become of each chosen group, or nil if the roll has made no plan.
 func (r *Roll) Nodes() (nodes []RollNode) {
 	for _, n := range r.nodes {
-		if r.planned {
+		if r.planned || r.resumed {
 			nodes = append(nodes, n.RollNode)
 		}
 	}
@@ -275,6 +276,12 @@ func (r *Roll) finish() *Step {
 	if !changed || !r.options.Repair {
 		judged = r.nodes
 	}
+	for _, p := range judged {
+		g := r.group(p)
+		if m, found := g.Only(); !changed && (found && !m.InService() && !m.Launching() && m.Lifecycle != unlisted || g.Desired == 0) {
+			return fail(fmt.Errorf("%s is not in service (%s)", g.Name, g.Summary()))
+		}
+	}
 	if step := r.awaitWhole(judged); step != nil {
 		return step
 	}
@@ -286,7 +293,7 @@ func (r *Roll) finish() *Step {
 			if step := r.soak(g, m); step != nil {
 				return inGroup(g, step)
 			}
-		case ill(m) && (!changed && m.Listed || r.lasted("ill", m.ID, illLimit)):
+		case ill(m) && (!changed && m.Listed || r.lasted("ill", m.ID, illLimit)), !changed && m.Report.HealthyAnd(nodestate.WordFailing) && r.lasted("ill", m.ID, illLimit):
 			return r.notWell(g, m)
 		case !m.Well():
 			return r.wait("%s (%s) to be in service and healthy", g.Name, m)

@@ -36,13 +36,8 @@ func (r *Roll) stopTurn(t *turn, err error) error {
 		r.enter(t, settling)
 		return nil
 	case t.stage == settling && !t.settled:
-		if old, _ := r.group(t.peer).Serving(); t.handover && old.ID == t.old && !old.Reports(nodestate.Healthy) {
-			err = cannotTakeBack(old)
-		} else {
-			err = problem.New("the group is not back to one instance in service: %w", err).
-				WithRemedy("do not lower its capacity by hand; once the cause is gone, run roll --surge again")
-		}
-		err = errors.Join(t.cause, err)
+		err = errors.Join(t.cause, problem.New("the group is not back to one instance in service: %w", err).
+			WithRemedy("do not lower its capacity by hand; once the cause is gone, run roll --surge again"))
 	}
 	// A release that was handed back is a failure, even if what showed it was a timeout.
 	if t.handover && t.cause != nil {
@@ -86,8 +81,11 @@ func (r *Roll) settle(t *turn, g view.Group) (step *Step) {
 		return r.ask(t.withdrawHandover())
 	}
 	var down error
-	if handsBack {
+	// The old instance cannot have its volumes until the new one has gone.
+	if handsBack && !slices.ContainsFunc(g.Members, func(m view.Member) bool { return m.ShuttingDown() && t.holds(m) }) {
 		down, step = r.awaitTakeBack(t, keeper)
+	} else if handsBack {
+		step = r.wait("the new instance to let go of the volumes (%s)", g.Summary())
 	}
 	if step = cmp.Or(r.awaitQuiet(t, g, keeper), step); step != nil {
 		return step

@@ -51,6 +51,8 @@ const (
 	SetCapacity
 	Tag
 	Untag
+	// CheckUntag asks whether IAM allows Untag, and changes nothing.
+	CheckUntag
 	CreateVolume
 	Kinds
 )
@@ -93,6 +95,7 @@ var wordings = [Kinds]struct{ planned, done string }{
 	SetCapacity:        {"set the desired capacity to %s", "set the desired capacity to %s"},
 	Tag:                {"put %s", "put %s"},
 	Untag:              {"remove %s", "removed %s"},
+	CheckUntag:         {"check that it may remove a tag of %s", "roll may remove the handover tag of %s"},
 	CreateVolume:       {"create a volume from %s", "creating a volume from %s"},
 }
 

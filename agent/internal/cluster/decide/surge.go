@@ -22,6 +22,10 @@ type surgeState struct {
 	// handover means that the old instance may have been asked for one, and answered that it has begun.
 	// noReserve means that it has since been lost.
 	handover, answered, noReserve bool
+	// staysInReserve means that the roll stops for another node's sake.
+	staysInReserve bool
+	// earlierFailure is the time of a report of a failed drain that was there before this handover.
+	earlierFailure time.Time
 	// strayed means that an instance besides the old one has got far enough to take the node's name.
 	strayed bool
 	// cause is why the turn backs out, and settled means that it has.
@@ -55,6 +59,9 @@ func (r *Roll) resumeSurge() *Step {
 		only, serving := g.Serving()
 		_, hasProtected := g.Find(protected)
 		leftProtection := r.options.Surge && p.chosen && serving && only.Protected
+		if !r.options.Surge && p.Result == upToDate && only.Protected {
+			r.warn("protected "+only.ID, "%s of %s is protected from scale-in; if a surge that was stopped left it so, `roll --surge` lifts that", only.ID, g.Name)
+		}
 		switch {
 		case !leftProtection && !r.leftSurge(g), !p.chosen && (!r.options.Locked || !hasProtected), r.inTurn(p):
 		case checkNotEnlarged(g) != nil || checkSurgeSettings(g) != nil:
@@ -100,6 +107,11 @@ func (r *Roll) surge(t *turn, g view.Group) *Step {
 		if step := r.clearToEnd(t, g); step != nil {
 			return step
 		}
+		// A role that may put the tag and not remove it would leave the node down.
+		if check := t.on(CheckUntag); r.options.Rollback && r.tried(check).Outcome != Accepted {
+			check.Keys = []string{nodestate.HandoverTag}
+			return r.ask(check)
+		}
 		// The protection comes first. Without it any return to 1, such as a terraform apply, would end the old instance.
 		return r.ask(t.on(Protect))
 	case r.tried(end).Outcome == Rejected:
@@ -124,6 +136,9 @@ func (r *Roll) surge(t *turn, g view.Group) *Step {
 		return step
 	}
 	if t.down = r.now; r.options.Rollback {
+		if old.DrainFailed {
+			t.earlierFailure = old.Written
+		}
 		return r.ask(t.askForHandover())
 	}
 	return r.shrink(t, end)
@@ -166,6 +181,11 @@ func newInstanceFailed(m view.Member) error {
 	return problem.New("the new instance has failed (%s)", m).WithRemedy("`aws ec2 get-console-output --instance-id %s` has its error for about an hour", m.ID)
 }
 
+func (r *Roll) outdatedNewcomer(m view.Member) *Step {
+	r.suspect = ""
+	return fail(problem.New("the new instance %s is of %s, which its group no longer launches, as one from a warm pool can be", m.ID, m.LaunchedFrom).WithRemedy("run roll again"))
+}
+
 // awaitReady gives nil while the new instance waits for the old one's volumes, and for nothing else.
 func (r *Roll) awaitReady(t *turn, g view.Group) *Step {
 	others := g.Others(t.old)
@@ -186,9 +206,8 @@ func (r *Roll) awaitReady(t *turn, g view.Group) *Step {
 	case m.InService() || t.holds(m):
 		return fail(problem.New("the new instance did not wait for the handover (%s)", m).
 			WithRemedy("check that its config selects the same volumes, and that the launch hook's default result is ABANDON"))
-	case t.target.Outdates(m) && !g.HasWarmPool:
-		r.suspect = ""
-		return fail(problem.New("the new instance %s is of %s, which its group no longer launches", m.ID, m.LaunchedFrom).WithRemedy("run roll again"))
+	case t.target.Outdates(m):
+		return r.outdatedNewcomer(m)
 	case len(strangers) > 0 && r.lasted("strangers", m.ID, readLag):
 		return fail(problem.New("the new instance %s waits for volumes that %s holds, and not only for those of %s", m.ID, listSome(strangers, " and "), t.old).
 			WithRemedy("check its node_id, and the volumes that its config selects"))

@@ -110,7 +110,7 @@ func (r *Roll) outline(t *turn) (steps []string) {
 }
 
 func (r *Roll) enter(t *turn, next stage) *Step {
-	t.stage, r.patient, r.limit = next, next == settling, r.options.Timeout
+	t.stage, r.patient, r.needsView, r.limit = next, next == settling, next == handingOver, r.timeout
 	if next == settling {
 		r.limit = max(r.limit, minSettleWait)
 	}

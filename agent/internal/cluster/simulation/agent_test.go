@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -68,6 +69,9 @@ type agent struct {
 
 	said           string
 	saidAt, beatAt time.Time
+	// It sees a handover tag metadataLag after taggedAt.
+	taggedAt    time.Time
+	metadataLag time.Duration
 	// handover is the value that it has acted on, and refused that it could not.
 	handover  string
 	refused   bool
@@ -204,7 +208,11 @@ func (a *agent) serve(age time.Duration) {
 			a.world.note(oldAgent)
 			return
 		}
-		a.handover = tag
+		if a.taggedAt = cmp.Or(a.taggedAt, time.Now()); time.Since(a.taggedAt) < a.metadataLag {
+			return
+		}
+		a.world.checkHandover(a)
+		a.handover, a.taggedAt = tag, time.Time{}
 		a.enter(handingOver)
 	}
 }

@@ -199,6 +199,17 @@ func (w *world) checkTakeDown(c *command, a *agent, name string, served bool) {
 	}
 }
 
+// checkHandover judges an instance that begins its handover late. A roll that nothing hinders has had time to withdraw it.
+func (w *world) checkHandover(a *agent) {
+	c := w.commands[0]
+	for _, peer := range w.nodes {
+		if len(w.commands) == 1 && len(w.rates) == 0 && !c.done && c.frozenUntil.IsZero() && c.gates(peer) && peer != a.node &&
+			!peer.downSince.IsZero() && time.Since(peer.downSince) > 30*time.Second {
+			w.violate("no roll takes down a serving node while another is down", "%s hands over while %s is down", a.ID, peer.Name)
+		}
+	}
+}
+
 func (n *node) hasReserve() bool {
 	return slices.ContainsFunc(n.agents, func(a *agent) bool { return a.handover != "" && a.Protected })
 }

@@ -23,7 +23,6 @@ type Group struct {
 	// Suspended lists processes, such as "Launch".
 	Suspended            []string
 	ProtectsNewInstances bool
-	HasWarmPool          bool
 	// BalancerEndsInstances means that a load balancer's health check counts as the group's own.
 	HasBalancer, BalancerEndsInstances bool
 	// LaunchesFirst names a setting by which Auto Scaling waits for a new instance before it ends the old one.
@@ -49,7 +48,7 @@ func newGroup(g types.AutoScalingGroup) Group {
 	group := Group{
 		Name: aws.ToString(g.AutoScalingGroupName), Zones: g.AvailabilityZones, Tags: make(map[string]string, len(g.Tags)),
 		Min: int(aws.ToInt32(g.MinSize)), Max: int(aws.ToInt32(g.MaxSize)), Desired: int(*cmp.Or(g.DesiredCapacity, new(int32(1)))),
-		ProtectsNewInstances: aws.ToBool(g.NewInstancesProtectedFromScaleIn), HasWarmPool: g.WarmPoolConfiguration != nil,
+		ProtectsNewInstances:  aws.ToBool(g.NewInstancesProtectedFromScaleIn),
 		HasBalancer:           len(g.LoadBalancerNames)+len(g.TargetGroupARNs)+len(g.TrafficSources) > 0,
 		BalancerEndsInstances: strings.Contains(checks, "ELB") || strings.Contains(checks, "VPC_LATTICE"),
 		Launch:                newLaunch(g), Members: make([]Member, len(g.Instances)),
