@@ -134,3 +134,22 @@ func TestRestoreSparesAnAddedVolumeThatAnOldSelectorFinds(t *testing.T) {
 		t.Errorf("the node has %d volumes after:\n%s", len(held), p.Stdout())
 	}
 }
+
+func TestASecondRestoreFindsARetaggedNodeThatHasNoInstance(t *testing.T) {
+	e := newEstate(t)
+	n := e.addNode("db", "00", "data")
+	n.members[0].Selector = map[string]string{"Name": "outdated"}
+	set := e.addSet(n, 0)
+	e.restores("db-00 --set latest")
+	first := e.held(n)[0]
+	e.pause(true)
+	e.cloud.Terminate(e.serving(n))
+
+	p := e.run("restore db-00 --set latest --yes")
+	e.until("the last step", func() bool { return strings.Contains(p.Stderr(), "step 4 of 4") })
+	wantText(t, p.Stdout(), "in place of "+first.ID)
+	e.until("the waiting instance to be ended", func() bool { return e.cloud.Count("CompleteLifecycleAction") > 0 })
+	e.pause(false)
+	e.exits(0, p)
+	e.wantOn([]*scriptedNode{n}, set)
+}

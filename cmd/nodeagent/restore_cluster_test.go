@@ -53,8 +53,8 @@ func TestRestoreOfAClusterKeepsNewWritesThoughAMemberBeganAlone(t *testing.T) {
 	e := newEstate(t)
 	nodes := []*scriptedNode{e.addNode("db", "00", "data"), e.addNode("db", "01", "data")}
 	sets := e.addSets(nodes, 0, time.Second)
-	e.killAt("db-00 --set latest", isChange, 1, true)
-	e.killAt("--cluster db --set latest", func(action string) bool { return action == "DeleteTags" }, 1, true)
+	e.killAt("db-00 --set latest", isChange, 1)
+	e.killAt("--cluster db --set latest", func(action string) bool { return action == "DeleteTags" }, 1)
 	written := slices.Concat(e.held(nodes[0]), e.held(nodes[1]))
 	wantText(t, e.restores("--cluster db --set latest"), "kept all that was written since")
 	if e.wantOn(nodes, sets...); !slices.Equal(slices.Concat(e.held(nodes[0]), e.held(nodes[1])), written) {
@@ -82,10 +82,10 @@ func TestAnUnfinishedRestoreShowsUntilItIsRunAgain(t *testing.T) {
 	e := newEstate(t)
 	nodes := []*scriptedNode{e.addNode("db", "00", "data", "wal")}
 	set := e.addSet(nodes[0], 0)
-	e.killAt("db-00 --set latest", isChange, 2, true)
+	e.killAt("db-00 --set latest", isChange, 2)
 	e.ends(0, "nodes --cluster db") // nothing is retired yet
 
-	e.killAt("db-00 --set latest", isChange, 1, true)
+	e.killAt("db-00 --set latest", isChange, 1)
 	wantText(t, e.ends(1, "nodes --cluster db"), "unfinished", set)
 	wantText(t, e.ends(2, "roll --cluster db --all --force-unlock"), "unfinished", "--set latest")
 	if e.cloud.Ended(nodes[0].first) {

@@ -172,13 +172,14 @@ func (e *estate) refuses(arguments string, texts ...string) {
 	}
 }
 
-func (e *estate) killAt(arguments string, counts func(string) bool, nth int, afterEffect bool) {
-	if !e.interrupt(func() *sim.Process { return e.run("restore --yes --force-unlock " + arguments) }, counts, nth, afterEffect) {
+// killAt kills a restore once the nth of some calls has taken effect.
+func (e *estate) killAt(arguments string, counts func(string) bool, nth int) {
+	if !e.interrupt(func() *sim.Process { return e.run("restore --yes --force-unlock " + arguments) }, counts, nth, true) {
 		e.t.Fatalf("restore %s ended before its call number %d", arguments, nth)
 	}
 }
 
-func (e *estate) killAtTermination(arguments string) { e.killAt(arguments, isTermination, 1, true) }
+func (e *estate) killAtTermination(arguments string) { e.killAt(arguments, isTermination, 1) }
 
 // serving waits for a node's only instance to be in service.
 func (e *estate) serving(n *scriptedNode) (instance *sim.Instance) {

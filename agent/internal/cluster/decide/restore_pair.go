@@ -122,6 +122,11 @@ func (r *Restore) pair(n *RestoreNode, g view.Group) (map[string]backupset.Volum
 		source, _ := r.view.Volume(m.Volume)
 		return r.options.From != "" && byDevice(backupset.Member{Device: source.Device}, v)
 	}
+	byEarlierRestore := func(m backupset.Member, v backupset.Volume) bool {
+		from, _ := backupset.Find(r.view.Sets[n.source], func(set backupset.Set) bool { return set.ID == v.Tags[backupset.TagRestoredFrom] })
+		was, _ := findMember(from, func(other backupset.Member) bool { return from.Snapshots[other.Volume].ID == v.Snapshot })
+		return madeFor(n.Group, v) && !isPending(v) && was.Name == m.Name
+	}
 	soleOfBoth := func(backupset.Member, backupset.Volume) bool {
 		return r.options.From != "" && len(n.set.Members) == 1 && len(held) == 1
 	}
@@ -129,7 +134,7 @@ func (r *Restore) pair(n *RestoreNode, g view.Group) (map[string]backupset.Volum
 		return nil, err
 	}
 	// Several free volumes with one selector's tags are all retired, so which of them lends its tags does not matter.
-	for _, fits := range []func(backupset.Member, backupset.Volume) bool{func(m backupset.Member, v backupset.Volume) bool { return byID(m, v) && bySelector(m, v) }, bySelector, byNewestSet} {
+	for _, fits := range []func(backupset.Member, backupset.Volume) bool{func(m backupset.Member, v backupset.Volume) bool { return byID(m, v) && bySelector(m, v) }, bySelector, byNewestSet, byEarlierRestore} {
 		for _, v := range free {
 			if err := p.by([]backupset.Volume{v}, fits); err != nil {
 				return nil, err

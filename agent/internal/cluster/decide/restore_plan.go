@@ -222,7 +222,7 @@ func (r *Restore) findUnfinished(n *RestoreNode, candidates []backupset.Set) {
 			continue
 		}
 		_, outgrown := backupset.Find(r.view.Sets[n.Group], func(newer backupset.Set) bool { return newer.Has(v.ID) && newer.State() == backupset.Complete })
-		if set.ID == n.set.ID && n.run == "" || v.Tags[backupset.TagRestoring] == r.choice.request(set) && !(outgrown && r.choice.latest()) {
+		if set.ID == n.set.ID && n.run == "" || v.Tags[backupset.TagRestoring] == r.choice.request(set) && (!outgrown || !r.choice.latest()) {
 			n.set, n.run = set, run
 		}
 	}

@@ -152,7 +152,7 @@ func (r *Restore) endOld(n *RestoreNode, g view.Group) (ends []Action, remains b
 		case m.ShuttingDown():
 			remains = true
 			continue
-		case !n.isOld(m, held) || m.Leaving() && !(m.Retained() && held.retired > 0):
+		case !n.isOld(m, held) || m.Leaving() && (!m.Retained() || held.retired == 0):
 			continue
 		// While the new volumes are pending, a stale read may have led it to the old ones. Otherwise its config does.
 		case late && (len(r.Nodes) == 1 || held.restored > 0 || slices.Index(n.latecomers, m.ID) > 0):
