@@ -176,7 +176,8 @@ func (w *world) checkTakeDown(c *command, a *agent, name string, served bool) {
 		return
 	}
 	for _, peer := range w.nodes {
-		if peer == a.node || !c.gates(peer) {
+		// Once the template has changed, a silent instance with no volume looks like a node that has always been so.
+		if peer == a.node || !c.gates(peer) || peer.hasBareInstance() && len(w.published) > 2 {
 			continue
 		}
 		if c.couldSee(peer.downSince) {
@@ -208,6 +209,10 @@ func (w *world) checkHandover(a *agent) {
 			w.violate("no roll takes down a serving node while another is down", "%s hands over while %s is down", a.ID, peer.Name)
 		}
 	}
+}
+
+func (n *node) hasBareInstance() bool {
+	return slices.ContainsFunc(n.agents, func(a *agent) bool { return a.release.kind == noVolumes })
 }
 
 func (n *node) hasReserve() bool {
@@ -251,11 +256,14 @@ func (w *world) checkStart(a *agent) {
 		return
 	}
 	a.node.restores = append(a.node.restores, run)
-	// A rerun resumes. It starts afresh only after the end of a restore, another restore, or a newer backup.
+	// A rerun resumes. It starts afresh only after the end of a restore, another restore or a newer backup, or with other groups.
 	var asked []*command
+	afresh := slices.ContainsFunc(w.events, func(event string) bool {
+		return event == twoCommands || event == backedUp || event == scaledToZero || event == standby
+	})
 	for _, c := range w.commands {
 		resumes := slices.ContainsFunc(asked, func(earlier *command) bool { return earlier.plan == nil })
-		if c.restores() && (!resumes || slices.Contains(w.events, twoCommands) || slices.Contains(w.events, backedUp)) {
+		if c.restores() && (!resumes || afresh) {
 			asked = append(asked, c)
 		} else if c.restores() {
 			asked[len(asked)-1] = c
@@ -322,7 +330,7 @@ func (w *world) checkExit(c *command) {
 		switch {
 		case !c.covers(n) || !c.gates(n) || c.Repair:
 		// With no predecessor and no peer to compare it with, a silent instance passes.
-		case c.changed[0].IsZero() && slices.ContainsFunc(n.agents, func(a *agent) bool { return a.release.kind == noVolumes }):
+		case c.changed[0].IsZero() && n.hasBareInstance():
 		case c.couldSee(n.downSince):
 			w.violate("exit 0 means that every node is well", "%s", n.Name)
 		case a == nil:
