@@ -29,6 +29,8 @@ type scriptedCluster struct {
 
 	// launching is what a new instance reports until it has the volume, and launched what it reports then.
 	launching, launched string
+	// handover is what an old instance reports when it is asked for one, and takenBack once it has its volume again.
+	handover, takenBack string
 	// paused keeps instances from draining, taking a free volume and coming into service.
 	paused bool
 	// mostDown is the most nodes that have had no InService instance at once.
@@ -40,7 +42,7 @@ type scriptedCluster struct {
 }
 
 func newScriptedCluster(t *testing.T, size int) *scriptedCluster {
-	c := &scriptedCluster{cloud: simtest.NewCloud(t), launching: "ready", launched: "healthy"}
+	c := &scriptedCluster{cloud: simtest.NewCloud(t), launching: "ready", launched: "healthy", handover: "leaving handed over", takenBack: "healthy"}
 	c.Driver = simtest.Boot(t.Fatalf, c.cloud, c.cloud.Launch(nil), sim.MachineOptions{})
 	for n := range size {
 		g := c.cloud.AddGroup(&sim.Group{
@@ -97,12 +99,19 @@ func (c *scriptedCluster) play() {
 }
 
 func (c *scriptedCluster) playInstance(instance *sim.Instance, v *sim.Volume) {
-	var drains, attaches bool
+	var drains, attaches, detaches bool
 	holder := c.cloud.Holder(v)
 	c.cloud.With(func() {
 		switch {
 		case instance.State == "Terminating:Wait" && !c.paused:
 			drains, c.drained = true, append(c.drained, instance)
+		case instance.State == "InService" && instance.Tags["nodeagent:handover"] != "" && holder == instance && c.handover != "":
+			publish(instance, c.handover, time.Now())
+			detaches = c.handover == "leaving handed over"
+		case instance.State == "InService" && instance.Tags["nodeagent:handover"] == "" && strings.Contains(instance.Tags["nodeagent:status"], "leaving"):
+			if attaches = holder == nil && strings.HasSuffix(instance.Tags["nodeagent:status"], "handed over"); attaches {
+				publish(instance, c.takenBack, time.Now())
+			}
 		case instance.State == "Pending:Wait" && holder == instance && !c.paused:
 			instance.State = "InService"
 			publish(instance, c.launched, time.Now())
@@ -113,6 +122,8 @@ func (c *scriptedCluster) playInstance(instance *sim.Instance, v *sim.Volume) {
 	})
 	if drains {
 		c.cloud.Terminate(instance)
+	} else if detaches {
+		_ = c.cloud.Detach(v) // with no machine, it cannot fail
 	} else if attaches {
 		c.cloud.With(func() { c.attaches++ })
 		_ = c.cloud.Attach(v, instance, "/dev/sdf") // with no machine, it cannot fail
@@ -223,7 +234,7 @@ func (c *scriptedCluster) restless() string {
 			desired = g.Desired
 			for _, i := range members {
 				if !strings.HasPrefix(i.State, "Terminat") {
-					staying = append(staying, fmt.Sprintf("%s holder=%t protected=%t", i.State, i == holder, i.Protected))
+					staying = append(staying, fmt.Sprintf("%s holder=%t protected=%t%s", i.State, i == holder, i.Protected, i.Tags["nodeagent:handover"]))
 				}
 			}
 		})

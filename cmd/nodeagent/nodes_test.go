@@ -100,15 +100,20 @@ func TestNodes(t *testing.T) {
 	})
 }
 
-func (c *scriptedCluster) nodesOnTerminal(variable string) string {
+func (c *scriptedCluster) openTerminal() (screen, terminal *os.File) {
 	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	c.Check(err)
-	defer screen.Close()
 	c.Check(unix.IoctlSetPointerInt(int(screen.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetInt(int(screen.Fd()), unix.TIOCGPTN)
 	c.Check(err)
-	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_WRONLY|unix.O_NOCTTY, 0)
+	terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
 	c.Check(err)
+	return screen, terminal
+}
+
+func (c *scriptedCluster) nodesOnTerminal(variable string) string {
+	screen, terminal := c.openTerminal()
+	defer screen.Close()
 	p, err := c.Start(sim.Command{Args: slices.Concat(operator, []string{variable, "nodeagent", "nodes", "--cluster=db"}), Stdout: terminal})
 	c.Check(errors.Join(err, terminal.Close()))
 	c.Exits(1, p)
