@@ -118,11 +118,11 @@ func (c *Cloud) startTermination(instance *Instance, why Ending) {
 	hooked, registered := g.TerminateHook != "" && !retained && (g.DrainsLaunching || !instance.launching()), instance.State == "InService" && g.Deregistration > 0
 	instance.State, instance.Target, instance.EndedBy = "Terminating", "Terminated", why
 	proceed := func() {
-		if instance.State != "Terminating" {
-			return
-		} else if hooked {
+		switch {
+		case instance.State != "Terminating":
+		case hooked:
 			c.startHook(instance, "Terminating:Wait")
-		} else {
+		default:
 			c.letGo(instance)
 		}
 	}

@@ -192,16 +192,16 @@ func (r *Roll) keepsReserve(t *turn, err error) bool {
 }
 
 // awaitTakeBack gives nil once the old instance serves again, or is sure not to, which down then says.
-func (r *Roll) awaitTakeBack(t *turn, old view.Member) (down error, step *Step) {
+func (r *Roll) awaitTakeBack(t *turn, old view.Member) (step *Step, down error) {
 	switch {
 	case old.Reports(nodestate.Healthy) && t.holds(old) && old.HandoverTo == "":
 		if r.lasted("serves", old.ID, readLag) {
 			return nil, nil
 		}
 	case r.lasted("takes back", old.ID, max(r.timeout, minTryTime)), old.Reports(nodestate.Failed, nodestate.Unhealthy) && r.lasted("ill", old.ID, illLimit):
-		return cannotTakeBack(old), nil
+		return nil, cannotTakeBack(old)
 	}
-	return nil, r.wait("the old instance to serve again (%s)", old)
+	return r.wait("the old instance to serve again (%s)", old), nil
 }
 
 func cannotTakeBack(old view.Member) error {

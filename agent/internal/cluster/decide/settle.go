@@ -83,7 +83,7 @@ func (r *Roll) settle(t *turn, g view.Group) (step *Step) {
 	var down error
 	// The old instance cannot have its volumes until the new one has gone.
 	if handsBack && !slices.ContainsFunc(g.Members, func(m view.Member) bool { return m.ShuttingDown() && t.holds(m) }) {
-		down, step = r.awaitTakeBack(t, keeper)
+		step, down = r.awaitTakeBack(t, keeper)
 	} else if handsBack {
 		step = r.wait("the new instance to let go of the volumes (%s)", g.Summary())
 	}
