@@ -17,8 +17,8 @@ const (
 	askEvery    = 20 * time.Millisecond
 	// moveFloor is a detach and an attach, and the call that asks for each.
 	moveFloor = 2 * (apiLatency + attachTime)
-	// moveSlot keeps rolls that run side by side from moving their volumes at the same time.
-	moveSlot = 6 * time.Second
+	// moveSlot spreads out the rolls, which run side by side, so that their boots and mounts do not compete.
+	moveSlot = 7 * time.Second
 )
 
 // A rollScenario is one row of the tables of downtimes in docs/performance.md.
@@ -46,7 +46,7 @@ const (
 	dyingConfigure   = "serve 20"
 )
 
-// The slowest start first. The rows with a bad release come in the order of their table.
+// The slowest start first. The first row is what the other bad releases are compared with.
 var rollScenarios = []rollScenario{
 	{name: "`roll --rollback`, configure fails", flags: "--rollback", volumes: 1, rounds: 3, moves: 2, configure: failingConfigure, code: 1},
 	{name: "`roll --rollback`, the service stops 20 s later; from `unhealthy`", flags: "--rollback", volumes: 1, rounds: 3, moves: 2, configure: dyingConfigure, dies: true, code: 1},
@@ -86,7 +86,9 @@ func BenchmarkRoll(b *testing.B) {
 		rows[row] = make(downtimes, s.rounds)
 		for round, c := range clusters[row] {
 			rolls.Go(func() { rows[row][round] = c.measureRoll(b) })
-			time.Sleep(time.Duration(s.moves) * moveSlot)
+			if s.moves > 0 {
+				time.Sleep(moveSlot)
+			}
 		}
 	}
 	rolls.Wait()
