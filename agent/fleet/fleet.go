@@ -23,7 +23,7 @@ type Options struct {
 }
 
 // Node is one instance of a group, or an empty group.
-type Node = decide.Node
+type Node decide.Node
 
 // Nodes changes nothing. What IAM denies beyond the groups themselves, it leaves out with a warning.
 func Nodes(ctx context.Context, o Options, log *zap.SugaredLogger) ([]Node, error) {
@@ -31,5 +31,10 @@ func Nodes(ctx context.Context, o Options, log *zap.SugaredLogger) ([]Node, erro
 	if err != nil {
 		return nil, err
 	}
-	return executor.Nodes(ctx, decide.Selection{Groups: o.Groups, Cluster: o.Cluster}, o.Timeout)
+	listed, err := executor.Nodes(ctx, decide.Selection{Groups: o.Groups, Cluster: o.Cluster}, o.Timeout)
+	var nodes []Node
+	for _, n := range listed {
+		nodes = append(nodes, Node(n))
+	}
+	return nodes, err
 }

@@ -43,26 +43,17 @@ func (o Options) internal() decide.RestoreOptions {
 	}
 }
 
-type (
-	// SetInfo describes a backup set.
-	SetInfo = decide.SetInfo
-	// Node is one group's part in a restore.
-	Node = decide.RestoreNode
-	// NewVolume is a volume that is made from a snapshot.
-	NewVolume = decide.NewVolume
-	// OldVolume is a volume that is retired, and kept.
-	OldVolume = decide.OldVolume
-	// Instance is a member of the group, with its lifecycle state.
-	Instance = decide.Instance
-)
-
 // List returns the sets of each group, the newest first.
 func List(ctx context.Context, options Options, log *zap.SugaredLogger) ([]SetInfo, error) {
 	executor, err := act.Connect(ctx, options.Region, options.Profile, log)
 	if err != nil {
 		return nil, err
 	}
-	return executor.ListSets(ctx, options.internal())
+	sets, err := executor.ListSets(ctx, options.internal())
+	if err != nil {
+		return nil, err
+	}
+	return convert(sets, func(set decide.SetInfo) SetInfo { return SetInfo(set) }), nil
 }
 
 // Restore is a plan that is ready to run.
@@ -88,14 +79,14 @@ func Plan(ctx context.Context, options Options, log *zap.SugaredLogger) (*Restor
 	if err != nil {
 		return nil, err
 	}
-	return &Restore{restore.Nodes, options, executor, restore}, nil
+	return &Restore{convert(restore.Nodes, newNode), options, executor, restore}, nil
 }
 
 // Run takes the lock, and carries out the plan. Until Finish, another Plan and Run resume this restore.
 func (r *Restore) Run(ctx context.Context) error {
 	err := r.executor.RunRestore(ctx, r.restore, r.options.ForceUnlock, r.options.Timeout)
 	for i, done := range r.restore.Nodes {
-		*r.Nodes[i] = *done
+		*r.Nodes[i] = *newNode(done)
 	}
 	return err
 }

@@ -37,7 +37,14 @@ type Options struct {
 }
 
 // Node is one group's part in a roll.
-type Node = decide.RollNode
+type Node decide.RollNode
+
+func exported(internal []decide.RollNode) (nodes []Node) {
+	for _, n := range internal {
+		nodes = append(nodes, Node(n))
+	}
+	return nodes
+}
 
 // Roll stops at the first failure. It returns what became of each group so far, along with any error.
 func Roll(ctx context.Context, o Options, log *zap.SugaredLogger) ([]Node, error) {
@@ -45,8 +52,14 @@ func Roll(ctx context.Context, o Options, log *zap.SugaredLogger) ([]Node, error
 	if err != nil {
 		return nil, err
 	}
-	return executor.Roll(ctx, decide.RollOptions{
+	nodes, err := executor.Roll(ctx, decide.RollOptions{
 		Selection: decide.Selection{Groups: o.Groups, Cluster: o.Cluster},
 		All:       o.All, DryRun: o.DryRun, Surge: o.Surge, Rollback: o.Rollback, Repair: o.Repair, Soak: o.Soak, Timeout: o.Timeout,
-	}, o.ForceUnlock, o.Confirm)
+	}, o.ForceUnlock, func(plan []decide.RollNode) error {
+		if o.Confirm == nil {
+			return nil
+		}
+		return o.Confirm(exported(plan))
+	})
+	return exported(nodes), err
 }

@@ -111,3 +111,12 @@ func TestRestoreEndsAnInstanceThatHasLostItsVolumes(t *testing.T) {
 	r.cloud.With(func() { r.State = "InService" })
 	r.wantFreshRestore(t)
 }
+
+func TestRestoreDeletesNoVolumeWithItsInstance(t *testing.T) {
+	r := newRescue(t)
+	r.cloud.With(func() { r.volumes[1].DeleteOnTermination = true })
+	wantText(t, r.exits(2, r.restoreLatest()), r.volumes[1].ID, "DeleteOnTermination")
+	if len(r.restored()) > 0 {
+		t.Error("it made a volume")
+	}
+}

@@ -31,7 +31,7 @@ func (e *Executor) Roll(ctx context.Context, options decide.RollOptions, forceUn
 				options.Approved = append(options.Approved, node.Instance)
 			}
 		}
-		if err == nil && len(options.Approved) > 0 && confirm != nil {
+		if err == nil && len(options.Approved) > 0 {
 			err = confirm(plan)
 		}
 		if err != nil {

@@ -3,6 +3,7 @@ package decide
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 
 	"nodeagent/agent/internal/backupset"
@@ -173,6 +174,16 @@ func (r *Roll) needSets(groups ...view.Group) (step *Step) {
 	return step
 }
 
+func holdsData(v *view.View, group, id string, volume backupset.Volume) bool {
+	_, backedUp := backupset.Find(v.Sets[group], func(set backupset.Set) bool { return set.Has(id) })
+	return backedUp || volume.Has(volumeNameTag) || volume.Has(backupset.TagRestoredFrom)
+}
+
+func wouldDelete(volume, instance string) error {
+	return problem.Invalid("%s has DeleteOnTermination, so replacing %s would delete the node's data", volume, instance).
+		WithRemedy("turn that off with `aws ec2 modify-instance-attribute --instance-id %s --block-device-mappings`", instance)
+}
+
 // checkNoLoss refuses to delete a volume that is known to be the node's. Any other may be scratch space.
 func (r *Roll) checkNoLoss(g view.Group, old view.Member) error {
 	if !r.view.Query.Thorough {
@@ -180,10 +191,8 @@ func (r *Roll) checkNoLoss(g view.Group, old view.Member) error {
 	}
 	for _, id := range old.DeletedWithIt {
 		volume, _ := r.view.Volume(id)
-		_, backedUp := backupset.Find(r.view.Sets[g.Name], func(set backupset.Set) bool { return set.Has(id) })
-		if backedUp || volume.Has(volumeNameTag) || volume.Has(backupset.TagRestoredFrom) {
-			return problem.Invalid("%s: %s has DeleteOnTermination, so replacing %s would delete the node's data", g.Name, id, old.ID).
-				WithRemedy("turn that off with `aws ec2 modify-instance-attribute --instance-id %s --block-device-mappings`", old.ID)
+		if holdsData(&r.view, g.Name, id, volume) {
+			return fmt.Errorf("%s: %w", g.Name, wouldDelete(id, old.ID))
 		}
 		r.warn("deleted "+id, "%s has DeleteOnTermination, so it is deleted with %s of %s; roll takes it for scratch space%s", id, old.ID, g.Name, because(r.view.Denied[view.Sets]))
 	}

@@ -86,7 +86,8 @@ func oldInstance(g view.Group) view.Member {
 // midSurge reports whether a group has been raised to two instances, or is on its way back. A surge keeps no record.
 func midSurge(g view.Group) bool {
 	_, hasProtected := g.Find(protected)
-	return g.Desired == 2 || len(g.Staying()) > 1 && hasProtected
+	_, hasLaunched := g.Find(func(m view.Member) bool { return !m.Launching() })
+	return g.Desired == 2 || len(g.Staying()) > 1 && (hasProtected || !hasLaunched)
 }
 
 // checkNotEnlarged refuses two nodes in one group. To end either could end somebody's database.

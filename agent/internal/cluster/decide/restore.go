@@ -321,7 +321,7 @@ func (r *Restore) release() *Step {
 	var actions []Action
 	for _, n := range r.Nodes {
 		for _, v := range n.Volumes {
-			if made, _ := r.view.Volume(v.ID); len(v.withheld) > 0 && !hasTags(made.Tags, v.withheld) && (isPending(made) || made.ID == "") {
+			if made, _ := r.view.Volume(v.ID); len(v.withheld) > 0 && !hasTags(made.Tags, v.withheld) && (isPending(made) || made.ID == "") && !made.Has(backupset.TagReplaces) {
 				actions = append(actions, tagVolumes(n.Group, []string{v.ID}, v.withheld))
 			}
 		}

@@ -144,7 +144,7 @@ func (r *Restore) chooseSets(targets []string) (nodes []*RestoreNode, err error)
 	var candidates [][]backupset.Set
 	var all []backupset.Set
 	for _, name := range targets {
-		n := &RestoreNode{Group: name, Retired: []OldVolume{}, Instances: []Instance{}, Warnings: []string{}}
+		n := &RestoreNode{Group: name}
 		var sets []backupset.Set
 		if n.source, err = r.sourceOf(name, targets); err == nil {
 			sets, err = r.choice.candidates(r.view.Sets[n.source])
@@ -281,6 +281,20 @@ func (r *Restore) planNode(n *RestoreNode) error {
 		}
 	}
 	r.warnOfPlan(n, g)
+	return r.checkNoLoss(n)
+}
+
+// checkNoLoss keeps the promise that the old volumes stay.
+func (r *Restore) checkNoLoss(n *RestoreNode) error {
+	for _, v := range r.view.Volumes {
+		switch {
+		case !v.DeleteOnTermination || v.IsRoot() || r.options.Zone != "" || !slices.ContainsFunc(n.Instances, func(i Instance) bool { return i.ID == v.Holder }):
+		case holdsData(&r.view, n.Group, v.ID, v) || slices.ContainsFunc(n.Retired, func(old OldVolume) bool { return old.ID == v.ID }):
+			return wouldDelete(v.ID, v.Holder)
+		default:
+			n.warn("%s has DeleteOnTermination, so it is deleted with %s", v.ID, v.Holder)
+		}
+	}
 	return nil
 }
 

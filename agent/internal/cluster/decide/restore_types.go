@@ -40,22 +40,15 @@ func describeSet(set backupset.Set) SetInfo {
 	return info
 }
 
-// RestoreNode is one group's part in a restore.
+// RestoreNode is one group's part in a restore. Package restore explains its exported fields.
 type RestoreNode struct {
-	Group string  `json:"group"`
-	Set   SetInfo `json:"set"`
-	Zone  string  `json:"zone"`
-	// Resumed means that an earlier run began this restore.
-	Resumed bool         `json:"resumed"`
-	Volumes []*NewVolume `json:"volumes"`
-	Retired []OldVolume  `json:"retired"`
-	// Instances are those to replace. With a zone given, that is left to the user.
-	Instances []Instance `json:"instances"`
-	// Switched means that the old volumes are retired, and the new ones have their tags.
-	Switched bool `json:"switched"`
-	// Replacement is the instance that came into service.
-	Replacement string   `json:"replacement,omitempty"`
-	Warnings    []string `json:"warnings"`
+	Group, Zone, Replacement string
+	Set                      SetInfo
+	Resumed, Switched        bool
+	Volumes                  []*NewVolume
+	Retired                  []OldVolume
+	Instances                []Instance
+	Warnings                 []string
 
 	// source is the group whose set it is.
 	source string
@@ -125,19 +118,15 @@ func (n *RestoreNode) warn(format string, args ...any) {
 	}
 }
 
-// Terraform returns the commands that put the new volumes in place of the old in Terraform's state. For the
-// module's volumes they assume that its block has the cluster's name. For others they have a placeholder.
-func (n *RestoreNode) Terraform() (lines []string) {
-	for _, v := range n.Volumes {
-		address := "ADDRESS_OF_" + v.Name
-		cluster, node, name := v.withheld[view.ClusterTag], v.withheld[volumeNodeTag], v.withheld[volumeNameTag]
-		if !slices.Contains([]string{cluster, node, name}, "") {
-			address = fmt.Sprintf("module.%s.aws_ebs_volume.data[%q]", cluster, node+"/"+name)
-		}
-		quoted := "'" + strings.ReplaceAll(address, "'", `'\''`) + "'"
-		lines = append(lines, "terraform state rm "+quoted, "terraform import "+quoted+" "+v.ID)
+// Terraform returns the commands that import the volume.
+func (v *NewVolume) Terraform() []string {
+	address := "ADDRESS_OF_" + v.Name
+	cluster, node, name := v.withheld[view.ClusterTag], v.withheld[volumeNodeTag], v.withheld[volumeNameTag]
+	if !slices.Contains([]string{cluster, node, name}, "") {
+		address = fmt.Sprintf("module.%s.aws_ebs_volume.data[%q]", cluster, node+"/"+name)
 	}
-	return lines
+	quoted := "'" + strings.ReplaceAll(address, "'", `'\''`) + "'"
+	return []string{"terraform state rm " + quoted, "terraform import " + quoted + " " + v.ID}
 }
 
 func isRetired(v backupset.Volume) bool { return v.Has(backupset.TagRetired) }

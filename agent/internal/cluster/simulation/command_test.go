@@ -93,7 +93,7 @@ func (c *command) execute(ctx context.Context, random *rand.Rand, log *zap.Sugar
 		return base + min(waited/4, 8*time.Second) + time.Duration(random.Int64N(int64(time.Second)))
 	}
 	if !c.restores() {
-		_, err := e.Roll(ctx, c.RollOptions, c.ForceLock, nil)
+		_, err := e.Roll(ctx, c.RollOptions, c.ForceLock, func([]decide.RollNode) error { return nil })
 		return err
 	}
 	restore, err := decide.NewRestore(decide.RestoreOptions{Selection: c.Selection, Set: c.Set, From: c.From, Partial: c.Partial, Timeout: c.Timeout})

@@ -93,7 +93,7 @@ func (w *world) planFaults() {
 		a.knowsNoHandover, a.badDrain = w.chance(6), w.chance(8)
 		a.metadataLag = pick(w, 0, 0, 0, 70*time.Second)
 		if w.maybe(5, clockOff) {
-			a.clockOff = pick(w, -3*time.Minute, 3*time.Minute, 20*time.Minute)
+			a.clockOff = pick(w, -3*time.Minute, 3*time.Minute, -20*time.Minute)
 			a.said = ""
 			a.publish()
 		}

@@ -38,7 +38,7 @@ func (n *node) server() *agent {
 // looksUp is what a good read would show.
 func (n *node) looksUp() bool {
 	return n.Desired > 0 && slices.ContainsFunc(n.agents, func(a *agent) bool {
-		healthy := strings.HasPrefix(a.said, "healthy") && !strings.Contains(a.said, "failing") && a.clockOff < 15*time.Minute
+		healthy := strings.HasPrefix(a.said, "healthy") && !strings.Contains(a.said, "failing") && a.clockOff > -15*time.Minute
 		return a.State == "InService" && (healthy || a.Tags[nodestate.Tag] == "" && len(a.volumes) > 0)
 	})
 }
@@ -113,6 +113,9 @@ func (w *world) perform(c *command, call sim.DirectCall, staleness time.Duration
 		return nil
 	}
 	w.checkChange(c, call)
+	if target != nil && name != "DeleteTags" && slices.ContainsFunc(target.volumes, func(v *sim.Volume) bool { return v.DeleteOnTermination }) {
+		w.violate("no volume is lost", "%s ends %s", c.name, target.ID)
+	}
 	if target != nil && !c.restores() && name != "DeleteTags" {
 		w.checkTakeDown(c, target, name, served)
 	}
@@ -163,8 +166,6 @@ func (w *world) checkTakeDown(c *command, a *agent, name string, served bool) {
 	switch {
 	case c.couldSee(a.retiredSince) && len(a.volumes) > 0:
 		w.violate("no data is rolled back unasked", "%s ends %s, which holds a retired volume", c.name, a.ID)
-	case slices.ContainsFunc(a.volumes, func(v *sim.Volume) bool { return v.DeleteOnTermination }):
-		w.violate("no volume is lost", "%s ends %s", c.name, a.ID)
 	case c.Repair && !handsBack:
 		if w.note("a repair ends a node"); served && c.couldSee(a.since) && a.said == a.health() && c.couldSee(a.saidAt) {
 			w.violate("a repair spares a healthy node", "%s", a.ID)
@@ -330,7 +331,7 @@ func (w *world) checkExit(c *command) {
 		switch {
 		case !c.covers(n) || !c.gates(n) || c.Repair:
 		// With no predecessor and no peer to compare it with, a silent instance passes.
-		case c.changed[0].IsZero() && n.hasBareInstance():
+		case n.hasBareInstance() && (len(w.commands) > 1 || !n.scaledAt.IsZero()):
 		case c.couldSee(n.downSince):
 			w.violate("exit 0 means that every node is well", "%s", n.Name)
 		case a == nil:
