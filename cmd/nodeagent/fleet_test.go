@@ -120,11 +120,12 @@ func (c *scriptedCluster) playInstance(instance *sim.Instance, v *sim.Volume) {
 			attaches = holder == nil && c.launching == "ready" && !c.paused
 		}
 	})
-	if drains {
+	switch {
+	case drains:
 		c.cloud.Terminate(instance)
-	} else if detaches {
+	case detaches:
 		_ = c.cloud.Detach(v) // with no machine, it cannot fail
-	} else if attaches {
+	case attaches:
 		c.cloud.With(func() { c.attaches++ })
 		_ = c.cloud.Attach(v, instance, "/dev/sdf") // with no machine, it cannot fail
 	}

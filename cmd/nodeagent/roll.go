@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -66,7 +67,10 @@ func (p *page) roll(nodes []roll.Node) {
 	for _, n := range nodes {
 		result := n.Result
 		if n.Replacement != "" && result == "replaced" {
-			result += fmt.Sprintf(" by %s in %s, out of service for %.1fs", n.Replacement, time.Duration(n.Seconds)*time.Second, n.OutOfServiceSeconds)
+			result += fmt.Sprintf(" by %s in %s", n.Replacement, time.Duration(math.Ceil(n.Seconds))*time.Second)
+			if n.OutOfServiceSeconds > 0 {
+				result += fmt.Sprintf(", out of service for %.1fs", n.OutOfServiceSeconds)
+			}
 		} else if n.Replacement != "" {
 			result += ", and is on " + n.Replacement
 		}

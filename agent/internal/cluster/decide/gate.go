@@ -128,6 +128,10 @@ func (r *Roll) soak(g view.Group, m view.Member) *Step {
 	switch {
 	case ill(m) && (!m.Reports(nodestate.Unknown) || r.lasted("ill", m.ID, illLimit)):
 		r.suspect = g.Name
+		if slices.ContainsFunc(r.peers, func(p *peer) bool { return p.first == m.ID }) {
+			return fail(problem.New("it is up to date, and did not stay healthy (%s)", m).
+				WithRemedy("run `nodeagent status` on it to tell a bad release from a lost quorum; `roll --repair --all` replaces broken nodes together"))
+		}
 		return fail(problem.New("the new instance did not stay healthy (%s)", m).WithRemedy("run `nodeagent status` on it, or see its console output"))
 	case !m.Well() || s.wellSince.IsZero():
 		// The soak may start again for --timeout from its first break.

@@ -247,14 +247,15 @@ func leftOver(g view.Group) bool {
 }
 
 // checkRestorable rejects a group that would not replace its node. With --zone nothing is replaced, and the group may be gone.
-func (r *Restore) checkRestorable(name string) error {
-	switch g, found := r.view.Group(name); {
+func (r *Restore) checkRestorable(n *RestoreNode) error {
+	switch g, found := r.view.Group(n.Group); {
 	case r.options.Zone != "":
 	case !found:
-		return noSuchGroup(&r.view, name)
+		return noSuchGroup(&r.view, n.Group)
 	case checkNotEnlarged(g) != nil:
 		return checkNotEnlarged(g)
-	case g.Desired == 0 || g.Desired != 1 && !leftOver(g):
+	// The surge that an earlier run found may have lost its marks since.
+	case g.Desired == 0 || g.Desired != 1 && !leftOver(g) && (g.Desired != 2 || !n.Resumed):
 		return problem.Invalid("its desired capacity is %d", g.Desired).WithRemedy("set it to 1, or pass --zone to restore only the volumes")
 	case slices.Contains(g.Suspended, "Launch"):
 		return problem.Invalid("its Launch process is suspended, so nothing would replace its node").WithRemedy("resume that process, or pass --zone to restore only the volumes")
@@ -268,7 +269,7 @@ func (r *Restore) planNode(n *RestoreNode) error {
 	if r.options.From == "" {
 		n.zones = append(n.zones, n.set.Zone)
 	}
-	if err := cmp.Or(r.checkRestorable(n.Group), r.planVolumes(n, g)); err != nil {
+	if err := cmp.Or(r.checkRestorable(n), r.planVolumes(n, g)); err != nil {
 		return err
 	}
 	r.adopt(n)

@@ -139,7 +139,7 @@ func (r *Restore) replace() *Step {
 
 // endOld returns the calls that end a group's old instances, and whether any of those is still there.
 func (r *Restore) endOld(n *RestoreNode, g view.Group) (ends []Action, remains bool) {
-	if g.Desired == 2 && (leftOver(g) || r.tried(setCapacity(g.Name, 1)).Outcome != Untried) {
+	if g.Desired == 2 && (leftOver(g) || n.Resumed || r.tried(setCapacity(g.Name, 1)).Outcome != Untried) {
 		return []Action{setCapacity(g.Name, 1)}, true
 	}
 	for _, m := range g.Members {

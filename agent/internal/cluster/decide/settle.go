@@ -87,7 +87,7 @@ func (r *Roll) settle(t *turn, g view.Group) (step *Step) {
 	} else if handsBack {
 		step = r.wait("the new instance to let go of the volumes (%s)", g.Summary())
 	}
-	if step = cmp.Or(r.awaitQuiet(t, g, keeper), step); step != nil {
+	if step = cmp.Or(step, r.awaitQuiet(t, g, keeper)); step != nil {
 		return step
 	}
 	if lift := onInstance(Unprotect, g.Name, keeper.ID); keeper.Protected || r.tried(onInstance(Protect, g.Name, keeper.ID)).possible && r.tried(lift).Outcome != Accepted {

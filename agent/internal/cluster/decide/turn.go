@@ -276,9 +276,13 @@ func (r *Roll) noteInService(t *turn, m view.Member) {
 	if t.Replacement == m.ID {
 		return
 	}
-	down := r.now.Sub(t.down)
-	t.Replacement, t.Seconds, t.OutOfServiceSeconds = m.ID, r.now.Sub(t.started).Seconds(), down.Seconds()
-	r.info(t.Group, "%s is InService after %s; the node was out of service for %s", m.ID, r.now.Sub(t.started).Round(time.Second), down.Round(100*time.Millisecond))
+	t.Replacement, t.Seconds = m.ID, r.now.Sub(t.started).Seconds()
+	if down := r.now.Sub(t.down); t.resume && t.down.Equal(t.started) { // an earlier roll saw the handover begin
+		r.info(t.Group, "%s is InService", m.ID)
+	} else {
+		t.OutOfServiceSeconds = down.Seconds()
+		r.info(t.Group, "%s is InService after %s; the node was out of service for %s", m.ID, r.now.Sub(t.started).Round(time.Second), down.Round(100*time.Millisecond))
+	}
 	r.restartWait()
 	r.query.Thorough = true // to see whether it is up to date
 }

@@ -48,8 +48,10 @@ type command struct {
 	// absent has the nodes that were scaled to zero before its first change, and so may be no part of the cluster.
 	absent []*node
 	// worked has the actions that AWS has answered.
-	worked              []string
+	worked []string
+	// passes counts its good reads of the cluster, and blind means that a call of the present one has failed.
 	passes, lastVeryOld int
+	blind               bool
 	// looks has when it last read the groups, and the time before. changed is when it first and last changed something.
 	looks, changed [2]time.Time
 

@@ -200,6 +200,9 @@ func (c *command) around(ctx context.Context, call sim.DirectCall) *sim.Fault {
 			w.log("%s: %s: %s", c.name, fault, call.Action)
 		}
 	}
+	if isRead(call.Action) && slices.Contains([]string{lostRequest, lostReply, throttled, denied}, fault) {
+		defer func() { c.blind = true }()
+	}
 	var staleness time.Duration
 	switch fault {
 	case killed:
@@ -243,9 +246,6 @@ func (c *command) nextFault(action string) string {
 	if wait := time.Until(c.frozenUntil); wait > 0 {
 		time.Sleep(wait + c.latency(action))
 	}
-	if action == "DescribeAutoScalingGroups" {
-		c.passes++
-	}
 	// Most calls are reads, so half the upsets count only changes.
 	if !c.upsetCountsChanges || !isRead(action) {
 		c.upsetIn--
@@ -277,7 +277,7 @@ func (c *command) nextFault(action string) string {
 				continue
 			}
 		case lagging, staleOnce:
-			if !isRead(action) || r.fault == staleOnce && c.passes < c.lastVeryOld+4 {
+			if !isRead(action) || r.fault == staleOnce && c.passes < c.lastVeryOld+3 {
 				continue
 			}
 		case busy:

@@ -101,7 +101,10 @@ func (w *world) perform(c *command, call sim.DirectCall, staleness time.Duration
 		c.worked = append(c.worked, name)
 	}
 	if name == "DescribeAutoScalingGroups" {
-		c.looks = [2]time.Time{time.Now(), c.looks[0]}
+		if !c.blind {
+			c.looks[1], c.passes = c.looks[0], c.passes+1
+		}
+		c.looks[0], c.blind = time.Now(), false
 	}
 	if failure != nil || isRead(name) {
 		return failure

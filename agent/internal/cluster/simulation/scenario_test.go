@@ -20,6 +20,8 @@ const (
 
 // run is a seed's story: commands among faults, then an operator who mends the causes and runs them again.
 func (w *world) run() {
+	time.Sleep(lagLimit) // for the cluster to show in every read
+	w.start = time.Now()
 	w.planFaults()
 	first := w.chooseRequest()
 	commands := []*command{w.begin(first)}
