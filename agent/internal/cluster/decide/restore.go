@@ -256,11 +256,11 @@ func (r *Restore) createVolume(n *RestoreNode, v *NewVolume) *Step {
 }
 
 // findOld adds the volumes that the new ones replace to n.Retired, and returns those that are not retired yet.
-// The volumes of another unfinished restore count too, since a stale read could hide their selector.
+// Those that another restore has yet to release count too, or it could put them beside the new ones.
 func (r *Restore) findOld(n *RestoreNode, g view.Group) (active []string, err error) {
 	for _, v := range r.view.Volumes {
 		name, own := "", madeFor(n.Group, v)
-		if own && v.Has(backupset.TagRestoring) && v.State != "deleting" {
+		if own && isPending(v) && v.State != "deleting" {
 			name = "(unfinished restore)"
 		}
 		for _, made := range n.Volumes {

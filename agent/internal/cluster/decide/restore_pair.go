@@ -270,6 +270,10 @@ func (r *Restore) newVolume(n *RestoreNode, member backupset.Member, partner bac
 // checkCovered names each data volume that stays as it is today. One that is known to be the node's own needs --partial.
 func (r *Restore) checkCovered(n *RestoreNode, g view.Group, own []backupset.Member) error {
 	for _, member := range own {
+		if v, _ := r.view.Volume(member.Volume); isRetired(v) && slices.ContainsFunc(r.volumesOf(v.Tags[backupset.TagRetired]), isPending) {
+			return problem.Invalid("the set %s does not cover volume %s, and an unfinished restore has retired that, so the node would have none", n.set.ID, member.Name).
+				WithRemedy("run that restore again first")
+		}
 		if !r.options.Partial && !n.Resumed {
 			return problem.Invalid("the set %s does not cover volume %s (%s), which a newer set shows to be the node's own, so the node would run on data of two times", n.set.ID, member.Name, member.Volume).
 				WithRemedy("choose a newer set, or pass --partial to leave that volume as it is today")

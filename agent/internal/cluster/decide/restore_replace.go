@@ -94,11 +94,15 @@ func (r *Restore) recordInstances() *Step {
 	return nil
 }
 
+// holdsBack reports whether the new volumes stay pending until every old instance has gone. A restored member that
+// met an old one would copy the bad data back, and the second instance of a surge would serve beside the first.
+func (r *Restore) holdsBack() bool {
+	return len(r.Nodes) > 1 || strings.Contains(r.Nodes[0].replaces, " ")
+}
+
 // replace has no health or peer gate, since the nodes are probably broken.
 func (r *Restore) replace() *Step {
-	// With several groups the new volumes stay pending until every old instance has gone. A replacement boots while
-	// those still drain, and a restored member that met one of them would copy the bad data back.
-	if len(r.Nodes) == 1 {
+	if !r.holdsBack() {
 		if step := r.untag(backupset.TagPending); step != nil {
 			return step
 		}
@@ -155,7 +159,7 @@ func (r *Restore) endOld(n *RestoreNode, g view.Group) (ends []Action, remains b
 		case !n.isOld(m, held) || m.Leaving() && (!m.Retained() || held.retired == 0):
 			continue
 		// While the new volumes are pending, a stale read may have led it to the old ones. Otherwise its config does.
-		case late && (len(r.Nodes) == 1 || held.restored > 0 || slices.Index(n.latecomers, m.ID) > 0):
+		case late && (!r.holdsBack() || held.restored > 0 || slices.Index(n.latecomers, m.ID) > 0):
 			continue
 		}
 		action := onInstance(Terminate, g.Name, m.ID)

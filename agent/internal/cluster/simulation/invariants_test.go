@@ -256,6 +256,9 @@ func (w *world) checkStart(a *agent) {
 			w.violate("no node serves on a mix of volumes", "%s", a.ID)
 		}
 	}
+	if slices.ContainsFunc(a.node.agents, func(other *agent) bool { return other != a && other.serves() && other.State == "InService" }) {
+		w.violate("no node is served twice", "%s", a.ID)
+	}
 	if run == "" || slices.Contains(a.node.restores, run) {
 		return
 	}

@@ -52,6 +52,9 @@ func TestSimulation(t *testing.T) {
 				if w.broken != "" {
 					failures[w.broken] = append(failures[w.broken], w.seed)
 				}
+				if n%50_000 == 0 {
+					t.Logf("%d seeds so far, after %s; broken: %v", n, time.Since(started).Round(time.Second), failures)
+				}
 				mu.Unlock()
 			}
 		})
