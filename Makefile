@@ -39,9 +39,9 @@ CONDA_CREATE := mkdir -p $(TOOLS) && flock $(TOOLS) micromamba create -q -y --no
 NEED_MICROMAMBA := command -v micromamba >/dev/null || { echo 'This target gets programs from conda-forge; install micromamba first.' >&2; exit 1; }
 OTHER_PLATFORMS := linux-arm64 darwin-arm64
 CONCURRENT := ./hooks ./volumes/poll ./volumes/internal/liveness $(addprefix ./agent/internal/,daemon handover health identity lifecycle state)
-TAGS := cluster,darwin_types,iam,interop,man,terraform,vm
+TAGS := cluster,darwin_types,iam,interop,man,terraform,upgrade,vm
 
-.PHONY: help build demo demo-cluster test test-race test-simulation test-api test-darwin lint install package tools test-vm test-interop test-terraform test-iam test-cluster bench clean \
+.PHONY: help build demo demo-cluster test test-race test-simulation test-upgrade test-api test-darwin lint install package tools test-vm test-interop test-terraform test-iam test-cluster bench clean \
 	bin/race/nodeagent $(OTHER_PLATFORMS:%=compile-%)
 
 help: ## List the targets
@@ -58,9 +58,9 @@ demo-cluster: build ## Roll, break and kill a real three-node etcd cluster under
 	@$(NEED) $(SIM_TOOLS) curl etcd etcdctl
 	$(SUDO) bin/ec2sim --nodes 3 --workstation packaging/examples/etcd/demo.sh packaging/examples/etcd/config.yaml
 
-test: build $(RELEASE_DIRS) $(if $(TESTFLAGS),,test-race) ## Run the unit tests, and the real binary in the simulator; without TESTFLAGS, test-race too
+test: build $(if $(TESTFLAGS),,test-race) ## Run the unit tests, and the real binary in the simulator; without TESTFLAGS, test-race too
 	@$(NEED) $(TEST_TOOLS)
-	$(call GO_TEST,"RELEASE_DIRS=$(RELEASE_DIRS)") -parallel 6 ./...
+	$(call GO_TEST) -parallel 6 ./...
 
 # watch_termination limits memory, of which the detector uses far more. The other watch_ scripts drain too.
 test-race: bin/race/nodeagent ## Run the concurrent packages and commands under the race detector
@@ -75,6 +75,10 @@ bin/race/nodeagent:
 
 test-simulation: ## Run roll and restore against SEEDS simulated accounts with faults; needs no root
 	go test -count=1 -vet=off -timeout 0 -v -run TestSimulation ./agent/internal/cluster/simulation -args -seeds=$(SEEDS)
+
+test-upgrade: build $(RELEASE_DIRS) ## Have this binary take over from the released ones, on a node and on a workstation
+	@$(NEED) $(TEST_TOOLS)
+	$(call GO_TEST,"RELEASE_DIRS=$(RELEASE_DIRS)") -tags upgrade -parallel 4 -run TestUpgrade ./cmd/nodeagent
 
 test-api: $(APIDIFF) $(RELEASE_DIRS) ## Check that the exported Go API of each release still works
 	packaging/check-api $^

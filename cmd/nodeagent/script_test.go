@@ -114,7 +114,9 @@ var verbs = map[string]func(s *stage, args []string){
 	"tag":    (*stage).awaitTag,
 }
 
-func TestScripts(t *testing.T) {
+func TestScripts(t *testing.T) { runScripts(t, "testdata") }
+
+func runScripts(t *testing.T, dir string) {
 	t.Parallel()
 	commands := map[string]func(*testscript.TestScript, bool, []string){}
 	for name, verb := range verbs {
@@ -127,7 +129,7 @@ func TestScripts(t *testing.T) {
 			verb(s, args)
 		}
 	}
-	testscript.Run(t, testscript.Params{Dir: "testdata", Cmds: commands, Setup: func(env *testscript.Env) error {
+	testscript.Run(t, testscript.Params{Dir: dir, Cmds: commands, Setup: func(env *testscript.Env) error {
 		n := startNode(func(format string, args ...any) { env.T().Fatal(fmt.Sprintf(format, args...)) })
 		s := &stage{node: n, volumes: map[string]*sim.Volume{}, started: map[string]*sim.Process{}, other: n.cloud.Launch(nil)}
 		env.Values["stage"] = s

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -30,17 +28,6 @@ func init() {
 	verbs["more"] = func(s *stage, args []string) {
 		want := s.cloud.Count(args[0]) + s.number(args[1])
 		s.until("more of "+args[0], func() bool { return s.cloud.Count(args[0]) >= want })
-	}
-	// released COMMIT PATH installs that release's binary.
-	verbs["released"] = func(s *stage, args []string) {
-		dirs := strings.Fields(os.Getenv("RELEASE_DIRS"))
-		i := slices.IndexFunc(dirs, func(dir string) bool { return strings.HasSuffix(dir, args[0]) })
-		if i < 0 {
-			s.fatalf("RELEASE_DIRS has no %s; run this test with `make test`, which builds the releases", args[0])
-		}
-		binary, err := os.ReadFile(filepath.Join(dirs[i], "bin", "nodeagent"))
-		s.check(err)
-		s.write(args[1], string(binary))
 	}
 }
 

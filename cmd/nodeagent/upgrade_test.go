@@ -1,3 +1,5 @@
+//go:build upgrade
+
 package main
 
 import (
@@ -11,22 +13,33 @@ import (
 	"nodeagent/cmd/ec2sim/sim"
 )
 
-// installRelease gives a workstation the first release that had restore, and returns a way to run it.
-func (n *node) installRelease() func(arguments string) *sim.Process {
+func init() {
+	// released COMMIT PATH installs that release's binary.
+	verbs["released"] = func(s *stage, args []string) { s.installBinary(args[0], args[1]) }
+}
+
+func (n *node) installBinary(release, path string) {
 	dirs := strings.Fields(os.Getenv("RELEASE_DIRS"))
-	i := slices.IndexFunc(dirs, func(dir string) bool { return strings.HasSuffix(dir, "54e11e6") })
+	i := slices.IndexFunc(dirs, func(dir string) bool { return strings.HasSuffix(dir, release) })
 	if i < 0 {
-		n.fatalf("RELEASE_DIRS has no 54e11e6; run this test with `make test`, which builds the releases")
+		n.fatalf("RELEASE_DIRS has no %s; run this test with `make test-upgrade`, which builds the releases", release)
 	}
 	binary, err := os.ReadFile(filepath.Join(dirs[i], "bin", "nodeagent"))
 	n.check(err)
-	n.write("/srv/released", string(binary))
+	n.write(path, string(binary))
+}
+
+func TestUpgradeScripts(t *testing.T) { runScripts(t, "testdata/upgrade") }
+
+// installRelease gives a workstation the first release that had restore, and returns a way to run it.
+func (n *node) installRelease() func(arguments string) *sim.Process {
+	n.installBinary("54e11e6", "/srv/released")
 	return func(arguments string) *sim.Process {
 		return n.start(slices.Concat(operator, []string{"/srv/released", "restore", "--yes"}, strings.Fields(arguments))...)
 	}
 }
 
-func TestTheLastReleaseRestoresANewSet(t *testing.T) {
+func TestUpgradeLeavesSetsThatTheLastReleaseRestores(t *testing.T) {
 	r := newRescue(t)
 	p := r.workstation.installRelease()("db-00 --set latest")
 	if got := r.bootReplacement(); got != "monday monday" {
@@ -35,7 +48,7 @@ func TestTheLastReleaseRestoresANewSet(t *testing.T) {
 	r.exits(0, p)
 }
 
-func TestRestoreResumesWhatTheLastReleaseLeftAtEachChange(t *testing.T) {
+func TestUpgradeResumesARestoreLeftAtEachChange(t *testing.T) {
 	t.Parallel()
 	for _, shape := range []struct {
 		groups  string
