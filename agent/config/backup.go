@@ -30,12 +30,23 @@ func (d *decoder) backup(key string, node *yaml.Node) {
 		"before":       d.command(&b.Before),
 		"after":        d.command(&b.After),
 		"timeout":      d.duration(&b.Timeout),
-		"copy": d.section(keys{
-			"region":  d.text(&b.Copy.Region),
-			"kms_key": d.text(&b.Copy.KMSKey),
-			"keep":    d.number(&b.Copy.Keep, maxCount),
-		}),
+		"copy":         d.backupCopy,
 	})(key, node)
+}
+
+func (d *decoder) backupCopy(key string, node *yaml.Node) {
+	c := &d.config.Backup.Copy
+	d.section(keys{"region": d.text(&c.Region), "kms_key": d.text(&c.KMSKey), "keep": d.number(&c.Keep, maxCount)})(key, node)
+	if !regionPattern.MatchString(c.Region) {
+		d.fail("backup.copy.region", problem.New("%.40q is not a region", c.Region).WithRemedy("name the region to copy to, such as us-west-2"))
+	}
+	switch key := kmsKeyPattern.FindStringSubmatch(c.KMSKey); {
+	case c.KMSKey == "":
+	case key == nil:
+		d.fail("backup.copy.kms_key", problem.New("%.80q is not a KMS key", c.KMSKey).WithRemedy("give a key's id, its ARN, or an alias such as alias/backups"))
+	case key[1] != "" && key[1] != c.Region:
+		d.fail("backup.copy.kms_key", problem.New("the key is in %s", key[1]).WithRemedy("give a key in the region that backup.copy.region names"))
+	}
 }
 
 // timeOfDay takes no bare number: some YAML tools read an unquoted 13:30 in base 60, and write it back as 810.
@@ -49,23 +60,6 @@ func (d *decoder) timeOfDay(set func(time.Duration)) reader {
 		}
 		return problem.New("%.40q is not a time of day", s).WithRemedy(`give hours and minutes in UTC, in quotes, from "00:00" to "23:59"`)
 	})
-}
-
-func (r *report) checkBackupCopy() {
-	c := r.config.Backup.Copy
-	if c == (BackupCopy{}) {
-		return
-	}
-	if !regionPattern.MatchString(c.Region) {
-		r.fail("backup.copy.region", problem.New("%.40q is not a region", c.Region).WithRemedy("name the region to copy to, such as us-west-2"))
-	}
-	switch key := kmsKeyPattern.FindStringSubmatch(c.KMSKey); {
-	case c.KMSKey == "":
-	case key == nil:
-		r.fail("backup.copy.kms_key", problem.New("%.80q is not a KMS key", c.KMSKey).WithRemedy("give a key's id, its ARN, or an alias such as alias/backups"))
-	case key[1] != "" && key[1] != c.Region:
-		r.fail("backup.copy.kms_key", problem.New("the key is in %s", key[1]).WithRemedy("give a key in the region that backup.copy.region names"))
-	}
 }
 
 func (r *report) warnOfBackupMistakes() {

@@ -57,7 +57,6 @@ func (r *report) check() {
 	r.checkFiles()
 	r.checkHooks()
 	r.checkDNS()
-	r.checkBackupCopy()
 	if r.config.Health.MetricsFile != "" {
 		r.checkPath(&r.config.Health.MetricsFile, "health.metrics_file")
 	}

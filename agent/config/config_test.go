@@ -152,6 +152,7 @@ func TestErrorsGiveTheLineAndTheKey(t *testing.T) {
 		"backup:\n  at: 03:00+02:00":                                                "line 2: backup.at: .*UTC",
 		"backup:\n  keep_weekly: 1.5":                                               "line 2: backup.keep_weekly: .*leave the key out",
 		"backup:\n  copy: {keep: 2}":                                                "line 2: backup.copy.region: .*us-west-2",
+		"backup:\n  copy: {region: ''}":                                             "line 2: backup.copy.region: .*us-west-2",
 		"backup:\n  copy: {region: us-west-2a}":                                     "line 2: backup.copy.region: .*us-west-2",
 		aCopy + "keep: 0":                                                           "line 4: backup.copy.keep",
 		aCopy + "kms_key: backups":                                                  "line 4: backup.copy.kms_key: .*alias/",
