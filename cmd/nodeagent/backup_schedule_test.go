@@ -141,7 +141,7 @@ func TestASetIsNotPrunedWhileARestoreReadsIt(t *testing.T) {
 	const from = "nodeagent:restored-from"
 	readers := []*sim.Volume{
 		{Tags: map[string]string{from: sets[0], "nodeagent:restoring": "latest", "Name": "data-staging"}},
-		{Tags: map[string]string{from: sets[1], "nodeagent:pending": ""}},
+		{Tags: map[string]string{"nodeagent:pending": ""}, Snapshot: d.snapshotsOf(sets[1], "")[0].ID},
 		{State: "creating", Snapshot: d.snapshotsOf(sets[2], "")[1].ID},
 		{Tags: map[string]string{from: sets[3]}},
 	}

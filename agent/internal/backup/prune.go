@@ -65,16 +65,17 @@ func (r region) beingRestored(ctx context.Context) (map[string]string, error) {
 		return nil, err
 	}
 	busy, readers := map[string]string{}, map[string]string{}
-	for _, v := range unfinished {
-		busy[v.Tags[backupset.TagRestoredFrom]] = "a restore to " + v.ID + " has not finished"
-	}
 	for _, v := range creating {
-		readers[v.Snapshot] = v.ID
+		readers[v.Snapshot] = v.ID + " is being created from it"
+	}
+	for _, v := range unfinished {
+		reason := "a restore to " + v.ID + " has not finished"
+		busy[v.Tags[backupset.TagRestoredFrom]], readers[v.Snapshot] = reason, reason
 	}
 	for _, set := range r.sets {
 		for _, snapshot := range set.Snapshots {
-			if volume := readers[snapshot.ID]; volume != "" {
-				busy[set.ID] = volume + " is being created from it"
+			if reason := readers[snapshot.ID]; reason != "" {
+				busy[set.ID] = reason
 			}
 		}
 	}
