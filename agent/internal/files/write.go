@@ -92,13 +92,25 @@ func (w writer) write(ctx context.Context, files []config.File) error {
 	if err := w.oweOnChange(changed); err != nil {
 		return fmt.Errorf("write %s: %w", changed[0].Path, onDisk(err))
 	}
+	undo := make([]func() error, len(files))
 	for i, f := range files {
 		if pending[i] == nil {
 			continue
 		}
 		w.Log.Infof("write %s", f.Path)
+		if file, stat, err := places[i].open(); err == nil {
+			defer file.Close()
+			undo[i] = func() error { return places[i].replace(attributesIn(stat), file) }
+		}
 		if err := pending[i].CloseAtomicallyReplace(); err != nil {
-			updateRecord(w.Node, files[i:], func(f config.File, e *entry) { e.Changed = before[f.Path].Changed })
+			// As with an immutable file, or a mount point. The others go back, or a certificate would lack its key.
+			unchanged := slices.Clone(files[i:])
+			for j := range i {
+				if undo[j] != nil && undo[j]() == nil {
+					unchanged = append(unchanged, files[j])
+				}
+			}
+			updateRecord(w.Node, unchanged, func(f config.File, e *entry) { e.Changed = before[f.Path].Changed })
 			return fmt.Errorf("write %s: %w", f.Path, onDisk(withoutPath(err)))
 		}
 	}
