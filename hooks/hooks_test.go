@@ -121,6 +121,7 @@ func TestMayDefine(t *testing.T) {
 		"for x in *; do . $x; done": true, "case $1 in a) source x ;; esac": true,
 		"": false, "ff() { :; }": false, "g_f() { :; }": false, "function ff { :; }": false, "# f() { :; }": false, "g() { f; }": false,
 		"# source x": false, "find . -name x": false, "echo the source of it": false, "./x y": false,
+		"g() { :; } # was f()": false, "g # then source it": false, `echo "a # b"; f() { :; }`: true, "echo $#; . x # y": true,
 	} {
 		if got := (&Script{text: []byte(text)}).MayDefine("f"); got != want {
 			t.Errorf("%q gives %t", text, got)

@@ -67,7 +67,8 @@ func Read(ctx context.Context, location string, source io.Reader, pin string) (*
 }
 
 var (
-	commentLine = regexp.MustCompile(`(?m)^\s*#.*`)
+	// comment leaves alone a # that a quote follows, since it may be inside a string.
+	comment = regexp.MustCompile(`(?m)^\s*#.*|\s#[^'"\n]*$`)
 	// takesInCode matches source, . and eval where a command can start.
 	takesInCode = regexp.MustCompile(`(?m)(^|[;&|(){!]|\b(if|then|elif|else|while|until|do|builtin|command|time)\s|\w=\S*\s)\s*(source|\.|eval)\s`)
 )
@@ -75,7 +76,7 @@ var (
 // MayDefine is false only if sourcing the script cannot define a function. It runs none of it, so it is
 // true of any script that sources another.
 func (s *Script) MayDefine(function string) bool {
-	code, name := commentLine.ReplaceAll(s.text, nil), regexp.QuoteMeta(function)
+	code, name := comment.ReplaceAll(s.text, nil), regexp.QuoteMeta(function)
 	definition := regexp.MustCompile(`(?m)(^|[\s;&|(){])(function\s+` + name + `[\s({]|` + name + `\s*\(\s*\))`)
 	return definition.Match(code) || takesInCode.Match(code)
 }
