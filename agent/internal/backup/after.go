@@ -103,7 +103,7 @@ func keepRunningOwedAfter(ctx context.Context, n node.Node) {
 			continue
 		}
 		// A backup that is alive holds the lock.
-		if unlock, err := lock(tryOnce, n); err == nil {
+		if unlock, err := Lock(tryOnce, n); err == nil {
 			runOwedAfter(ctx, n)
 			unlock()
 			failures, notBefore = failures+1, time.Now().Add(min(backoff(failures), time.Minute))

@@ -73,7 +73,7 @@ func take(ctx context.Context, n node.Node, kind string) (set backupset.Set, pau
 	defer flush()
 	lockCtx, cancel := context.WithTimeout(ctx, n.Config.Timeout)
 	defer cancel()
-	unlock, err := lock(lockCtx, n)
+	unlock, err := Lock(lockCtx, n)
 	if err != nil {
 		return set, 0, err
 	}
@@ -97,8 +97,8 @@ func take(ctx context.Context, n node.Node, kind string) (set backupset.Set, pau
 	return set, pause, errors.Join(err, afterErr)
 }
 
-// lock keeps backups, and an owed `after`, apart.
-func lock(ctx context.Context, n node.Node) (unlock func(), err error) {
+// Lock keeps backups, an owed `after` and the start of a handover apart.
+func Lock(ctx context.Context, n node.Node) (unlock func(), err error) {
 	n.Records.Store.FreeIfKilled(lockName)
 	return n.Records.Store.Lock(ctx, lockName, n.Wait)
 }

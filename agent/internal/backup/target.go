@@ -55,7 +55,7 @@ func inspect(ctx context.Context, n node.Node) (target, error) {
 	if err != nil {
 		return target{}, err
 	}
-	if n.Records.Phase() == state.InReserve {
+	if n.Records.Read().Handover.GivingUp() {
 		return target{}, problem.New("this instance is in reserve, and has handed its volumes over").WithRemedy("make the backup on the instance that has them")
 	}
 	places, err := placesOf(n)

@@ -12,11 +12,13 @@ import (
 	"slices"
 	"time"
 
+	"nodeagent/agent/internal/backup"
 	"nodeagent/agent/internal/files"
 	"nodeagent/agent/internal/health"
 	"nodeagent/agent/internal/journal"
 	"nodeagent/agent/internal/launch"
 	"nodeagent/agent/internal/node"
+	"nodeagent/agent/internal/nodestate"
 	"nodeagent/agent/internal/script"
 	"nodeagent/agent/internal/state"
 	"nodeagent/agent/internal/storage"
@@ -92,17 +94,13 @@ func (h Handover) begin(ctx context.Context, newcomer string) {
 			record.See(newcomer)
 		}
 	}
-	err := h.prepare(ctx)
-	if err == nil {
-		err = h.Records.CommitHandover(enter(state.Draining))
-	}
-	if err != nil && ctx.Err() == nil {
+	if err := h.prepare(ctx, enter(state.Draining)); err != nil && ctx.Err() == nil {
 		h.Log.Errorf("refusing to hand over to %s: %v", newcomer, err)
 		h.Records.SaveHandover(enter(state.Refused))
 	}
 }
 
-func (h Handover) prepare(ctx context.Context) error {
+func (h Handover) prepare(ctx context.Context, startDraining func(*state.Handover)) error {
 	if len(storage.Movable(h.Node)) == 0 {
 		return errors.New("no volume is selected by id or by tags, so none can be taken back")
 	}
@@ -114,6 +112,12 @@ func (h Handover) prepare(ctx context.Context) error {
 	if !h.StopDuties(stopping) {
 		return fmt.Errorf("a backup or another command of `watch` has not ended in %s", dutiesTimeout)
 	}
+	// A person's backup has to end too, or its `after` would start the service with no disk.
+	unlock, err := backup.Lock(stopping, h.Node)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	if err := storage.CheckWorking(h.Node); err != nil {
 		return err
 	}
@@ -124,18 +128,21 @@ func (h Handover) prepare(ctx context.Context) error {
 	if phase := h.Records.Phase(); phase != state.Serving {
 		return fmt.Errorf("the node is %s", phase)
 	}
-	return nil
+	return h.Records.CommitHandover(startDraining)
 }
 
-// giveUp leads to HandedOver or to TakingBack, unless `watch` is stopped.
+// giveUp leads to HandedOver or to TakingBack, unless `watch` is stopped, or a person's `detach` overtakes a drain that fails.
 func (h Handover) giveUp(ctx context.Context, record state.Handover) {
 	h.Records.StartLeaving(health.HandingOver)
 	j := journal.Start(h.Records.Store, "watch", h.Log)
 	n := h.WithWaiter(j.Waiter())
 	var err error
+	var detachedByHand bool
 	if record.Step == state.Draining {
 		j.Enter("drain")
+		departures := h.Records.Live().Departures
 		err = drain(ctx, n, record.Newcomer)
+		detachedByHand = err != nil && h.Records.Live().Departures != departures && storage.CheckWorking(n) != nil
 	}
 	if err == nil {
 		j.Enter("detach")
@@ -146,6 +153,9 @@ func (h Handover) giveUp(ctx context.Context, record state.Handover) {
 	case err == nil:
 		h.Log.Infof("handed over to %s; this instance is in reserve", record.Newcomer)
 		h.Records.SaveHandover(func(record *state.Handover) { record.Step = state.HandedOver })
+	case detachedByHand:
+		h.Records.SaveLive(func(l *state.Live) { l.Leaving = nodestate.DrainFailed })
+		h.Records.SaveHandover(func(record *state.Handover) { record.Step, record.Failed = state.Refused, true })
 	case ctx.Err() == nil:
 		h.Log.Warn("the handover has failed, so this instance starts its service again")
 		h.startTakingBack(true)

@@ -30,7 +30,7 @@ const (
 )
 
 // Feature comes with health.publish. `watch` calls the rest itself, since it has to make way for it.
-var Feature = node.Feature{Plan: plan, Check: check, Policy: policy}
+var Feature = node.Feature{Launch: ignoreEarlyTag, Plan: plan, Check: check, Policy: policy}
 
 // Requests follows the tag. It calls EC2 only while the metadata shows a new value, or after a failure.
 type Requests struct {
@@ -87,6 +87,15 @@ func IgnoreUnlessServing(n node.Node, value string) (ignored bool) {
 		n.Records.SaveHandover(func(record *state.Handover) { record.See(value) })
 	}
 	return true
+}
+
+// ignoreEarlyTag is for a value that came during the launch, while no `watch` was running to see it.
+func ignoreEarlyTag(ctx context.Context, l node.Launch) error {
+	if l.Config.Health.Publish && l.Due.Launch {
+		value, _, _ := l.Metadata.Get(ctx, "tags/instance/"+nodestate.HandoverTag) // no reason to fail a launch
+		IgnoreUnlessServing(l.Node, value)
+	}
+	return nil
 }
 
 // confirmTag returns the tag's value as EC2 has it. The metadata can lag by minutes.

@@ -13,7 +13,7 @@ const (
 	Detaching  HandoverStep = "detaching"
 	HandedOver HandoverStep = "handed over"
 	TakingBack HandoverStep = "taking back"
-	// Refused has stopped nothing, and lasts only while the node says so.
+	// Refused has nothing to undo, and lasts only while the node says so.
 	Refused HandoverStep = "refused"
 )
 
