@@ -3,8 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"runtime"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -75,10 +73,7 @@ func watchCommand(in *invocation) *cobra.Command {
 		Short:   "Check health and make backups; on termination or a Spot notice, drain and detach",
 		Example: "  nodeagent watch --log-format json",
 		RunE: in.agentAction(func(ctx context.Context, a *agent.Agent) error {
-			// It lives beside a database, perhaps on many cores, each of which would get caches of its own.
-			// It makes so little garbage that collecting it early costs nothing.
-			runtime.GOMAXPROCS(min(2, runtime.NumCPU()))
-			debug.SetGCPercent(20)
+			useLittleMemory()
 			return a.Watch(ctx)
 		}),
 	}
