@@ -12,7 +12,7 @@ import (
 	"nodeagent/volumes/internal/ebs"
 )
 
-// requestInOrder uses the lowest volume id as a lock on the set, so that of two rival instances
+// requestInOrder uses the lowest volume id as a lock on the set, so that of two instances
 // one gets every volume and the other none.
 func (a *acquisition) requestInOrder(ctx context.Context, wanted claims) error {
 	attachable := slices.DeleteFunc(slices.Clone(a.all), func(c *claim) bool { return !c.Attachable() })

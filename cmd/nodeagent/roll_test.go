@@ -124,11 +124,11 @@ func TestRollWarnsOfAReplacementThatIsOutOfDate(t *testing.T) {
 
 func TestRollWaitsForANodeThatFailsMeanwhile(t *testing.T) {
 	f := newWorkstation(t)
-	p := f.roll("a", "b", "c", "--all", "--timeout=5s")
+	p := f.roll("a", "b", "c", "--all", "--timeout=8s")
 	first := f.replacement("a")
 	f.cloud.Terminate(f.cloud.Members(f.groups[2])[0])
 	f.admit(first)
-	f.ends(p, 4, 1, "replaced", "to-replace", "to-replace")
+	f.ends(p, 4, 1, "replaced", "to-replace", "up-to-date")
 }
 
 func TestRollTerminatesOnceDespiteALostReply(t *testing.T) {

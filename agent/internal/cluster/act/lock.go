@@ -202,12 +202,11 @@ func (e *Executor) lockLost() error {
 // Unlock frees the locks by writing. A deleted parameter would lose its versions.
 func (e *Executor) Unlock(ctx context.Context) {
 	for _, l := range e.locks {
-		defer l.stop()
+		l.stop()
 	}
 	for _, l := range e.locks {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), unlockWait)
 		defer cancel()
-		l.stop()
 		err := poll.Waiter{Log: e.Log}.Until(ctx, e.Pace, func() error {
 			if err := l.renew(ctx, free); err != nil && l.lost.Load() == nil {
 				return poll.Pending("AWS (%v)", err)

@@ -90,7 +90,7 @@ func (r *Roll) gate(p *peer) *Step {
 		case other == p || !serving:
 		case other.Result == replaced && ill(m) && r.lasted("ill", m.ID, illLimit):
 			return r.notWell(g, m)
-		case r.options.Soak > 0 && !other.target.Outdates(m) && !r.sighting(m.ID).soaked:
+		case r.options.Soak > 0 && !other.target.Outdates(m) && !r.history(m.ID).soaked:
 			if step := r.soak(g, m); step != nil && step.Err != nil {
 				return inGroup(g, step)
 			} else if soaking == nil {
@@ -110,24 +110,24 @@ func (r *Roll) checkTarget(p *peer) error {
 	if !found || g.Launch.Equal(p.target) {
 		return nil
 	}
-	r.suspect = ""
+	r.releaseGroup = ""
 	return problem.New("what %s launches has changed during the roll, from %s to %s", p.Group, p.target[0], g.Launch[0]).WithRemedy("run roll again")
 }
 
 func (r *Roll) notWell(g view.Group, m view.Member) *Step {
 	if p := r.peers[slices.IndexFunc(r.peers, func(p *peer) bool { return p.Group == g.Name })]; !p.target.Outdates(m) {
-		r.suspect = g.Name
+		r.releaseGroup = g.Name
 	}
 	return fail(problem.New("%s is not well (%s)", g.Name, m).WithRemedy("run `nodeagent status` on it"))
 }
 
 // soak gives nil once an instance in service has been well for the whole soak.
 func (r *Roll) soak(g view.Group, m view.Member) *Step {
-	s, soak := r.sighting(m.ID), r.options.Soak
+	s, soak := r.history(m.ID), r.options.Soak
 	isNew := m.Report.HealthyAnd(nodestate.WordNew)
 	switch {
 	case ill(m) && (!m.Reports(nodestate.Unknown) || r.lasted("ill", m.ID, illLimit)):
-		r.suspect = g.Name
+		r.releaseGroup = g.Name
 		if slices.ContainsFunc(r.peers, func(p *peer) bool { return p.first == m.ID }) {
 			return fail(problem.New("it is up to date, and did not stay healthy (%s)", m).
 				WithRemedy("run `nodeagent status` on it to tell a bad release from a lost quorum; `roll --repair --all` replaces broken nodes together"))
@@ -135,8 +135,8 @@ func (r *Roll) soak(g view.Group, m view.Member) *Step {
 		return fail(problem.New("the new instance did not stay healthy (%s)", m).WithRemedy("run `nodeagent status` on it, or see its console output"))
 	case !m.Well() || s.wellSince.IsZero():
 		// The soak may start again for --timeout from its first break.
-		if r.extra = 0; !s.stumbled {
-			s.stumbled = true
+		if r.extra = 0; !s.soakRestarted {
+			s.soakRestarted = true
 			r.restartWait()
 		}
 		return r.wait("%s (%s) to be in service and healthy", g.Name, m)

@@ -91,8 +91,8 @@ func (r *Roll) handOver(t *turn, g view.Group) (step *Step) {
 		return step
 	}
 	m, launched := g.Member(t.newcomer)
-	r.suspect = g.Name
-	switch last := r.sighting(t.newcomer).last; {
+	r.releaseGroup = g.Name
+	switch last := r.history(t.newcomer).last; {
 	case last.Reports(nodestate.Failed):
 		return fail(newInstanceFailed(last))
 	case !launched:
@@ -106,12 +106,12 @@ func (r *Roll) handOver(t *turn, g view.Group) (step *Step) {
 	}
 	switch {
 	case !t.answered && r.now.Sub(t.down) > answerWait:
-		r.suspect = ""
+		r.releaseGroup = ""
 		return fail(problem.New("%s did not begin the handover within %s", t.old, answerWait).
 			WithRemedy("it needs `nodeagent watch` of a release that has --rollback, tags in its metadata, and ec2:DescribeTags; roll with --surge once to get there"))
 	// The old instance may be minutes in seeing the tag, and until then the gate still counts.
 	case !t.answered && r.peersDown(g.Name) != "":
-		r.suspect = ""
+		r.releaseGroup = ""
 		return fail(problem.New("%s went down before %s began the handover", r.peersDown(g.Name), t.old).WithRemedy("run roll again once that is mended"))
 	case !t.answered && r.checkTarget(t.peer) != nil:
 		return fail(r.checkTarget(t.peer))
@@ -132,7 +132,7 @@ func (r *Roll) checkHandover(t *turn, old view.Member) *Step {
 	tried := r.tried(t.askForHandover())
 	switch {
 	case old.DrainFailed && !old.Written.Equal(t.earlierFailure):
-		r.suspect = ""
+		r.releaseGroup = ""
 		return fail(problem.New("the old instance could not hand over: its drain failed (%s)", old).WithRemedy("see `journalctl -u nodeagent-watch` on it"))
 	case old.HandoverTo != "" || !t.answered && tried.Outcome == Accepted && r.now.Sub(tried.At) < readLag:
 		return nil

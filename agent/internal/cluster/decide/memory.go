@@ -15,8 +15,8 @@ import (
 const (
 	// readLag is how long reads may still show things as they were before a change.
 	readLag = 5 * time.Second
-	// blindLimit is the longest time between two good reads across which a state counts as having lasted.
-	blindLimit = 30 * time.Second
+	// maxReadGap is the longest time between two good reads across which a state counts as having lasted.
+	maxReadGap = 30 * time.Second
 	// leavingLag is how long an instance that was seen to leave counts as leaving, whatever later reads say.
 	leavingLag = time.Minute
 	// hungAfter allows a node that says "new" to miss three writes of its tag.
@@ -36,17 +36,19 @@ type memory struct {
 	pass      int
 	query     view.Query
 	interrupt error
+	// readFailed means that the read before this one did, so the good one before that may be old.
+	readFailed bool
 
-	// A wait may take limit, and extra for a soak. While patient, an interruption does not end it.
+	// A wait may take limit, and extra for a soak. While backingOut, an interruption does not end it.
 	waitStart    time.Time
 	limit, extra time.Duration
-	patient      bool
+	backingOut   bool
 	// timeout is --timeout. needsView means that what an interruption does depends on a good read.
 	timeout   time.Duration
 	needsView bool
 
 	streaks  map[condition]streak
-	seen     []*sighting
+	seen     []*history
 	attempts map[actionKey]attempt
 	notes    []Note
 	warned   map[string]bool
@@ -67,7 +69,7 @@ func (m *memory) decide(v view.View, interrupt error, next func() *Step, stop fu
 	}
 	var step *Step
 	if v.Unknown != nil {
-		if m.needsView && v.Now.Sub(m.view.Now) < blindLimit {
+		if m.needsView && v.Now.Sub(m.view.Now) < maxReadGap {
 			m.interrupt = nil
 		}
 		step = m.wait("AWS (%v)", v.Unknown)
@@ -80,7 +82,7 @@ func (m *memory) decide(v view.View, interrupt error, next func() *Step, stop fu
 	if step.Err != nil {
 		step = stop(step.Err)
 	}
-	step.Notes, m.notes = m.notes, nil
+	step.Notes, m.notes, m.readFailed = m.notes, nil, v.Unknown != nil
 	return *step
 }
 
@@ -95,7 +97,7 @@ var errInterrupted = errors.New("while waiting")
 func (m *memory) wait(format string, args ...any) *Step {
 	what := fmt.Sprintf(format, args...)
 	switch waited := m.now.Sub(m.waitStart); {
-	case m.interrupt != nil && !m.patient:
+	case m.interrupt != nil && !m.backingOut:
 		return fail(fmt.Errorf("%w %w for %s", m.interrupt, errInterrupted, what))
 	case waited > m.limit+m.extra:
 		return fail(fmt.Errorf("%w after %s waiting for %s", poll.ErrTimeout, waited.Round(100*time.Millisecond), what))
@@ -129,7 +131,7 @@ func (m *memory) twice(what, subject string) bool { return m.lasted(what, subjec
 // lastLook comes before what cannot be undone. It gives nil once two thorough reads in a row have led here.
 func (m *memory) lastLook(what, subject string) *Step {
 	m.query.Thorough = true
-	if m.view.Query.Thorough && m.twice(what, subject) {
+	if m.view.Query.Thorough && m.twice(what, subject) && !m.readFailed {
 		return nil
 	}
 	return lookAgain()
@@ -164,7 +166,7 @@ func (m *memory) Record(a Action, result Result) {
 	tried.Result, tried.possible = result, tried.possible || result.Outcome == Accepted || result.Outcome == Unanswered
 	m.attempts[a.key()] = tried
 	if result.Outcome == Accepted && (a.Kind == Terminate || a.Kind == TerminateAndShrink || a.Kind == Abandon) {
-		m.sighting(a.IDs[0]).left = result.At
+		m.history(a.IDs[0]).left = result.At
 	}
 }
 
@@ -197,8 +199,8 @@ func because(err error) string {
 	return " (" + err.Error() + ")"
 }
 
-// A sighting is what the reads so far have shown of an instance.
-type sighting struct {
+// A history is what the reads so far have shown of an instance.
+type history struct {
 	group string
 	last  view.Member
 	gone  bool
@@ -208,22 +210,22 @@ type sighting struct {
 	wrote time.Time
 	// wellSince is when it was first seen well without a break, and wellWritten its tag's time then.
 	wellSince, wellWritten time.Time
-	// stumbled means that it has been seen not well in its soak.
-	soaked, stumbled bool
+	// soakRestarted means that it has been seen not well in its soak.
+	soaked, soakRestarted bool
 }
 
-func (m *memory) sighting(id string) *sighting {
-	if i := slices.IndexFunc(m.seen, func(s *sighting) bool { return s.last.ID == id }); i >= 0 {
+func (m *memory) history(id string) *history {
+	if i := slices.IndexFunc(m.seen, func(s *history) bool { return s.last.ID == id }); i >= 0 {
 		return m.seen[i]
 	}
-	m.seen = append(m.seen, &sighting{last: view.Member{ID: id}})
+	m.seen = append(m.seen, &history{last: view.Member{ID: id}})
 	return m.seen[len(m.seen)-1]
 }
 
 // observe corrects a view by the earlier ones. No instance comes back from leaving, and none is gone at the first read that lacks it.
 func (m *memory) observe(v view.View) {
-	blind := v.Now.Sub(m.view.Now) > blindLimit
-	if blind {
+	afterGap := v.Now.Sub(m.view.Now) > maxReadGap
+	if afterGap {
 		clear(m.streaks)
 	}
 	m.view, m.pass = v, m.pass+1
@@ -245,20 +247,20 @@ func (m *memory) observe(v view.View) {
 	}
 	for _, g := range v.Groups {
 		for i := range g.Members {
-			m.correct(g.Name, &g.Members[i], blind)
+			m.correct(g.Name, &g.Members[i], afterGap)
 		}
 	}
 }
 
-func (m *memory) correct(group string, member *view.Member, blind bool) {
-	s := m.sighting(member.ID)
+func (m *memory) correct(group string, member *view.Member, afterGap bool) {
+	s := m.history(member.ID)
 	switch {
 	case member.Leaving():
 		s.left = m.now
 	case !s.left.IsZero() && m.now.Sub(s.left) < leavingLag:
 		member.Lifecycle = "Terminating"
 	}
-	if blind || !member.Written.Equal(s.last.Written) {
+	if afterGap || !member.Written.Equal(s.last.Written) {
 		s.wrote = m.now
 	}
 	if member.Report.HealthyAnd(nodestate.WordNew) && m.now.Sub(s.wrote) > hungAfter {
@@ -266,7 +268,7 @@ func (m *memory) correct(group string, member *view.Member, blind bool) {
 	}
 	if well := member.InService() && member.Well(); !well {
 		s.wellSince = time.Time{}
-	} else if s.wellSince.IsZero() || blind || s.wellWritten.IsZero() && member.Publishes() {
+	} else if s.wellSince.IsZero() || afterGap || s.wellWritten.IsZero() && member.Publishes() {
 		s.wellSince, s.wellWritten = m.now, member.Written
 	}
 	// Why an instance failed matters more than that it then left.

@@ -25,8 +25,8 @@ type replacing struct {
 	newcomer      string
 	// published means that an old instance did, and ended that this run has ended one.
 	published, ended bool
-	// latecomers have taken a retired volume although they came after it was retired.
-	latecomers []string
+	// lateInstances have taken a retired volume although they came after it was retired.
+	lateInstances []string
 }
 
 // holdings counts an instance's volumes, the root aside.
@@ -74,7 +74,7 @@ func (r *Restore) recordInstances() *Step {
 			if !slices.Contains(n.found, m.ID) {
 				n.found, n.published = append(n.found, m.ID), n.published || m.Publishes()
 			}
-			if m.Reports(nodestate.Failed) || hopeless(m, g.Launch) {
+			if m.Reports(nodestate.Failed) || instanceStuck(m, g.Launch) {
 				n.failed = append(n.failed, m.ID)
 			}
 		}
@@ -149,8 +149,8 @@ func (r *Restore) endOld(n *RestoreNode, g view.Group) (ends []Action, remains b
 	for _, m := range g.Members {
 		held := r.holdings(n, m)
 		late := held.retired > 0 && !slices.Contains(n.found, m.ID) && !m.Leaving()
-		if late && !slices.Contains(n.latecomers, m.ID) {
-			n.latecomers = append(n.latecomers, m.ID)
+		if late && !slices.Contains(n.lateInstances, m.ID) {
+			n.lateInstances = append(n.lateInstances, m.ID)
 		}
 		switch {
 		case m.ShuttingDown():
@@ -159,7 +159,7 @@ func (r *Restore) endOld(n *RestoreNode, g view.Group) (ends []Action, remains b
 		case !n.isOld(m, held) || m.Leaving() && (!m.Retained() || held.retired == 0):
 			continue
 		// While the new volumes are pending, a stale read may have led it to the old ones. Otherwise its config does.
-		case late && (!r.holdsBack() || held.restored > 0 || slices.Index(n.latecomers, m.ID) > 0):
+		case late && (!r.holdsBack() || held.restored > 0 || slices.Index(n.lateInstances, m.ID) > 0):
 			continue
 		}
 		action := onInstance(Terminate, g.Name, m.ID)
@@ -205,7 +205,7 @@ func (r *Restore) awaitReplacements() *Step {
 func (r *Restore) judgeReplacement(n *RestoreNode, g view.Group) (awaited string, err error) {
 	awaited = n.Group + " to be in service on the new volumes"
 	if _, staying := g.Member(n.newcomer); n.newcomer != "" && !staying && n.Replacement == "" {
-		return "", problem.New("the replacement %s was terminated before it came into service (%s)", n.newcomer, r.sighting(n.newcomer).last).
+		return "", problem.New("the replacement %s was terminated before it came into service (%s)", n.newcomer, r.history(n.newcomer).last).
 			WithRemedy("see its console output and the group's activity history; if the data is at fault, restore an earlier set")
 	}
 	m, alone := g.Only()
@@ -213,7 +213,7 @@ func (r *Restore) judgeReplacement(n *RestoreNode, g view.Group) (awaited string
 	switch {
 	case !alone || g.Desired != 1:
 		return awaited, nil
-	case held.retired > 0 && slices.Contains(n.latecomers, m.ID):
+	case held.retired > 0 && slices.Contains(n.lateInstances, m.ID):
 		return "", problem.New("the replacement %s has taken a retired volume, so the node is on its old data or on a mix of old and restored (%s)", m.ID, m).
 			WithRemedy("its config selects that volume by id or by device; select it by tags, or undo the restore as docs/restore.md shows")
 	case n.isOld(m, held):

@@ -73,8 +73,8 @@ type Roll struct {
 	fixed, planned, resumed bool
 	// turns are the replacements in progress: one, or in a repair several.
 	turns []*turn
-	// suspect is the group whose new instance the roll has come to.
-	suspect string
+	// releaseGroup is the group whose new instance the roll is judging, and so where a failure points to the release.
+	releaseGroup string
 }
 
 // NewRoll makes a roll that has seen nothing yet.
@@ -203,10 +203,10 @@ func (r *Roll) due() []*peer {
 // One that holds its volumes and has not failed is only slow.
 func stuck(p *peer, g view.Group) bool {
 	m, _ := g.Only()
-	return hopeless(m, p.target)
+	return instanceStuck(m, p.target)
 }
 
-func hopeless(m view.Member, target view.Launch) bool {
+func instanceStuck(m view.Member, target view.Launch) bool {
 	return launchingFailed(m) || m.Launching() && m.Listed && len(m.DataVolumes) == 0 && !target.For(m).Symbolic() && target.Outdates(m)
 }
 
@@ -260,7 +260,7 @@ func (r *Roll) awaitWhole(nodes []*peer) (step *Step) {
 		only, _ := g.Only()
 		switch _, serving := g.Serving(); {
 		case launchingFailed(only):
-			r.suspect = g.Name
+			r.releaseGroup = g.Name
 			return fail(fmt.Errorf("%s: %w", g.Name, nodeIsDown(only)))
 		case !serving && step == nil:
 			step = r.wait("%s to have one healthy InService instance (%s)%s", g.Name, g.Summary(), r.lastLaunchFailure(g))
@@ -289,7 +289,7 @@ func (r *Roll) finish() *Step {
 		g := r.group(p)
 		m, _ := g.Serving()
 		switch {
-		case m.ID != p.first && !r.sighting(m.ID).soaked:
+		case m.ID != p.first && !r.history(m.ID).soaked:
 			if step := r.soak(g, m); step != nil {
 				return inGroup(g, step)
 			}
@@ -340,11 +340,11 @@ func (r *Roll) stop(err error) *Step {
 func (r *Roll) warnOfTemplate() {
 	var names []string
 	for _, p := range r.peers {
-		if (p.outdated || p.Group == r.suspect || r.options.All && p.chosen) && p.target.Equal(r.group(p).Launch) {
+		if (p.outdated || p.Group == r.releaseGroup || r.options.All && p.chosen) && p.target.Equal(r.group(p).Launch) {
 			names = append(names, p.Group)
 		}
 	}
-	if r.suspect != "" && len(names) > 0 && r.interrupt == nil {
+	if r.releaseGroup != "" && len(names) > 0 && r.interrupt == nil {
 		r.warn("template", "%s would still launch the new template, so the next instance to die there gets this release; if it is bad, put the last good template back",
 			listSome(names, ", "))
 	}

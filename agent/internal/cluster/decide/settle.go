@@ -136,7 +136,7 @@ func (r *Roll) endOthers(t *turn, g view.Group, keeper view.Member) *Step {
 	}
 	var ends []Action
 	for _, m := range others {
-		t.newcomer, t.strayed = cmp.Or(t.newcomer, m.ID), t.strayed || m.ID != t.old && (m.InService() || len(m.DataVolumes) > 0)
+		t.newcomer, t.mayHaveName = cmp.Or(t.newcomer, m.ID), t.mayHaveName || m.ID != t.old && (m.InService() || len(m.DataVolumes) > 0)
 		switch down := r.peersDown(g.Name); {
 		case m.Protected && m.InService():
 			return r.ask(onInstance(Unprotect, g.Name, m.ID))
@@ -193,11 +193,11 @@ func (r *Roll) awaitHolder(t *turn, g view.Group) *Step {
 		t.settled = true
 		return fail(errors.Join(t.cause, fmt.Errorf("the node is down (%s)", g.Summary())))
 	}
-	hopeful := func(m view.Member) bool {
-		waitsForStranger := slices.ContainsFunc(m.Report.Holders(), func(id string) bool { return id != t.old && !g.Lists(id) })
-		return !m.Launching() || mayServe(m) && (m.ID == holder.ID || holder.ID == "" && !waitsForStranger && !t.target.Outdates(m))
+	mayComeUp := func(m view.Member) bool {
+		waitsForOutsider := slices.ContainsFunc(m.Report.Holders(), func(id string) bool { return id != t.old && !g.Lists(id) })
+		return !m.Launching() || mayServe(m) && (m.ID == holder.ID || holder.ID == "" && !waitsForOutsider && !t.target.Outdates(m))
 	}
-	if len(staying) == 0 || slices.ContainsFunc(staying, hopeful) {
+	if len(staying) == 0 || slices.ContainsFunc(staying, mayComeUp) {
 		return r.wait("the instance that holds the volumes to be InService (%s)%s", g.Summary(), r.lastLaunchFailure(g))
 	}
 	spare, hasSpare := g.Find(func(m view.Member) bool { return m.ID != holder.ID && m.Launching() })
@@ -212,7 +212,7 @@ func (r *Roll) awaitHolder(t *turn, g view.Group) *Step {
 	case t.cause == nil && !t.handover:
 		return r.endTurn(t)
 	}
-	t.settled, r.suspect = true, g.Name
+	t.settled, r.releaseGroup = true, g.Name
 	return fail(errors.Join(t.cause, problem.New("the node is down, since its old instance is gone and the new one has failed (%s)", g.Summary()).
 		WithRemedy("correct the launch template, and run roll --surge again")))
 }
@@ -226,7 +226,7 @@ func (r *Roll) settled(t *turn, keeper view.Member, down error) *Step {
 	case keeper.ID == t.old && down != nil:
 		return fail(errors.Join(t.cause, down))
 	case keeper.ID == t.old:
-		if t.strayed && !t.answered {
+		if t.mayHaveName && !t.answered {
 			r.warn("name "+t.old, "if the config has `dns`, the new instance may have taken the name of %s, and roll cannot point it back; run `nodeagent run --rerun-hooks` on %s", t.Group, t.old)
 		}
 		if !r.warned["backed out "+t.old] {

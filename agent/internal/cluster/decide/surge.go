@@ -26,8 +26,8 @@ type surgeState struct {
 	staysInReserve bool
 	// earlierFailure is the time of a report of a failed drain that was there before this handover.
 	earlierFailure time.Time
-	// strayed means that an instance besides the old one has got far enough to take the node's name.
-	strayed bool
+	// mayHaveName means that an instance besides the old one has got far enough to take the node's name.
+	mayHaveName bool
 	// cause is why the turn backs out, and settled means that it has.
 	cause   error
 	settled bool
@@ -173,7 +173,7 @@ func (r *Roll) checkCapacity(g view.Group) *Step {
 	case !r.lasted("capacity", g.Name, readLag):
 		return r.wait("the desired capacity to read 2")
 	}
-	r.suspect = ""
+	r.releaseGroup = ""
 	return fail(problem.New("something else set the desired capacity to %d", g.Desired).WithRemedy("let a terraform apply or a scheduled action finish, and run roll again"))
 }
 
@@ -182,7 +182,7 @@ func newInstanceFailed(m view.Member) error {
 }
 
 func (r *Roll) outdatedNewcomer(m view.Member) *Step {
-	r.suspect = ""
+	r.releaseGroup = ""
 	return fail(problem.New("the new instance %s is of %s, which its group no longer launches, as one from a warm pool can be", m.ID, m.LaunchedFrom).WithRemedy("run roll again"))
 }
 
@@ -195,10 +195,10 @@ func (r *Roll) awaitReady(t *turn, g view.Group) *Step {
 	if t.newcomer == "" {
 		t.newcomer = others[0].ID
 	}
-	r.suspect = g.Name
+	r.releaseGroup = g.Name
 	m, staying := g.Member(t.newcomer)
-	strangers := slices.DeleteFunc(m.Report.Holders(), func(id string) bool { return id == t.old })
-	switch last := r.sighting(t.newcomer).last; {
+	otherHolders := slices.DeleteFunc(m.Report.Holders(), func(id string) bool { return id == t.old })
+	switch last := r.history(t.newcomer).last; {
 	case last.Reports(nodestate.Failed):
 		return fail(newInstanceFailed(last))
 	case !staying:
@@ -208,10 +208,10 @@ func (r *Roll) awaitReady(t *turn, g view.Group) *Step {
 			WithRemedy("check that its config selects the same volumes, and that the launch hook's default result is ABANDON"))
 	case t.target.Outdates(m):
 		return r.outdatedNewcomer(m)
-	case len(strangers) > 0 && r.lasted("strangers", m.ID, readLag):
-		return fail(problem.New("the new instance %s waits for volumes that %s holds, and not only for those of %s", m.ID, listSome(strangers, " and "), t.old).
+	case len(otherHolders) > 0 && r.lasted("otherHolders", m.ID, readLag):
+		return fail(problem.New("the new instance %s waits for volumes that %s holds, and not only for those of %s", m.ID, listSome(otherHolders, " and "), t.old).
 			WithRemedy("check its node_id, and the volumes that its config selects"))
-	case !m.Reports(nodestate.Ready) || m.Lifecycle != "Pending:Wait" || len(strangers) > 0:
+	case !m.Reports(nodestate.Ready) || m.Lifecycle != "Pending:Wait" || len(otherHolders) > 0:
 		return r.wait("the new instance to be ready (%s)", m)
 	case len(others) > 1:
 		return r.wait("the group to have only two instances (%s)", g.Summary())

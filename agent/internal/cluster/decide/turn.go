@@ -110,7 +110,7 @@ func (r *Roll) outline(t *turn) (steps []string) {
 }
 
 func (r *Roll) enter(t *turn, next stage) *Step {
-	t.stage, r.patient, r.needsView, r.limit = next, next == settling, next == handingOver, r.timeout
+	t.stage, r.backingOut, r.needsView, r.limit = next, next == settling, next == handingOver, r.timeout
 	if next == settling {
 		r.limit = max(r.limit, minSettleWait)
 	}
@@ -223,7 +223,7 @@ func (r *Roll) awaitLaunch(t *turn, g view.Group) *Step {
 	}
 	reason := r.failedLaunch(t.peer)
 	// A fixed interface, or a quota, may stay taken until the old instance has gone.
-	if old := r.sighting(t.old); t.stage == proving && reason != "" && (strings.Contains(reason, "in use") || !old.gone && r.view.Departed[t.old].Listed) {
+	if old := r.history(t.old); t.stage == proving && reason != "" && (strings.Contains(reason, "in use") || !old.gone && r.view.Departed[t.old].Listed) {
 		r.warn("launch "+reason, "Auto Scaling cannot launch the new instance of %s yet: %s", g.Name, reason)
 	} else if reason != "" {
 		t.launchFailure = reason
@@ -234,7 +234,7 @@ func (r *Roll) awaitLaunch(t *turn, g view.Group) *Step {
 	case t.stage == proving && !r.lasted("no launch", g.Name, launchGrace):
 		return r.wait("Auto Scaling to try the launch again (%s)", t.launchFailure)
 	}
-	r.suspect = g.Name
+	r.releaseGroup = g.Name
 	return fail(problem.New("Auto Scaling could not launch the new instance: %s", t.launchFailure).WithRemedy("correct the launch template, or run roll again when there is capacity"))
 }
 
@@ -246,9 +246,9 @@ func (r *Roll) prove(t *turn, g view.Group) *Step {
 	if t.newcomer == "" {
 		return r.awaitLaunch(t, g)
 	}
-	r.suspect = g.Name
+	r.releaseGroup = g.Name
 	m, staying := g.Member(t.newcomer)
-	switch last := r.sighting(t.newcomer).last; {
+	switch last := r.history(t.newcomer).last; {
 	case last.Reports(nodestate.Failed) && t.Replacement == "":
 		return fail(nodeIsDown(last))
 	case !staying && t.Replacement == "":
@@ -268,7 +268,7 @@ func (r *Roll) prove(t *turn, g view.Group) *Step {
 	if g.Launch.Outdates(m) {
 		r.warn("outdated "+m.ID, "%s is out of date too, as one from a warm pool can be; roll again afterwards", m.ID)
 	}
-	t.Result, t.Seconds, r.suspect = replaced, r.now.Sub(t.started).Seconds(), ""
+	t.Result, t.Seconds, r.releaseGroup = replaced, r.now.Sub(t.started).Seconds(), ""
 	return r.endTurn(t)
 }
 

@@ -221,11 +221,10 @@ func (a *agent) waitInReserve() {
 	if _, holders := a.wants(); holders != nil || a.freeSince.IsZero() {
 		a.freeSince = time.Now()
 	}
-	if a.Tags[nodestate.HandoverTag] == "" {
+	switch {
+	case a.Tags[nodestate.HandoverTag] == "":
 		a.world.note(tookBack)
-	} else if time.Since(a.freeSince) > 5*time.Minute {
-		a.world.note(tookBackAlone)
-	} else {
+	case time.Since(a.freeSince) <= 5*time.Minute:
 		return
 	}
 	a.freeSince = time.Time{}

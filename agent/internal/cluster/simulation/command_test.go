@@ -52,6 +52,7 @@ type command struct {
 	// passes counts its good reads of the cluster, and blind means that a call of the present one has failed.
 	passes, lastVeryOld int
 	blind               bool
+	lastRead            string
 	// looks has when it last read the groups, and the time before. changed is when it first and last changed something.
 	looks, changed [2]time.Time
 

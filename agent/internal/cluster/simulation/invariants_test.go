@@ -100,11 +100,15 @@ func (w *world) perform(c *command, call sim.DirectCall, staleness time.Duration
 	if !slices.Contains(c.worked, name) {
 		c.worked = append(c.worked, name)
 	}
-	if name == "DescribeAutoScalingGroups" {
+	// A pass may read the groups twice, the second time for the rest of their cluster.
+	if name == "DescribeAutoScalingGroups" && (c.lastRead != name || c.blind) {
 		if !c.blind {
 			c.looks[1], c.passes = c.looks[0], c.passes+1
 		}
 		c.looks[0], c.blind = time.Now(), false
+	}
+	if strings.HasPrefix(name, "Describe") {
+		c.lastRead = name
 	}
 	if failure != nil || isRead(name) {
 		return failure

@@ -217,7 +217,13 @@ func (w *world) rerun(commands []*command) {
 			if try == tries {
 				w.violate("a restore that is run again finishes", "%s", c.name)
 			}
-			succeeds(surge) // as it says to, of a group at two
+			// It may say to end a surge first, or to finish the other restore.
+			succeeds(surge)
+			for _, other := range commands {
+				if other != c && other.restores() {
+					succeeds(other.request)
+				}
+			}
 		}
 	}
 	rolled := slices.ContainsFunc(commands, func(c *command) bool { return !c.restores() && (c.dead || c.err != nil) })

@@ -30,7 +30,6 @@ const (
 	oldAgent           = "an agent knows no handover"
 	drainFailed        = "a drain fails"
 	tookBack           = "the old instance takes its volumes back"
-	tookBackAlone      = "the old instance takes them back unasked"
 	retagged           = "a volume was retagged after the backup"
 	addedVolume        = "a volume was added after the backup"
 	drill              = "a restore from another cluster"

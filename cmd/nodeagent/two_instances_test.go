@@ -9,10 +9,10 @@ import (
 )
 
 // Both instances see every volume free, and ask in the same instant. Their configs differ in order.
-func TestOfTwoRivalsOneGetsEveryVolume(t *testing.T) {
+func TestOfTwoInstancesOneGetsEveryVolume(t *testing.T) {
 	t.Parallel()
 	first := newNode(t)
-	rivals := []*node{first, first.sibling()}
+	instances := []*node{first, first.sibling()}
 	var volumes []*sim.Volume
 	forwards, backwards := "", ""
 	for _, letter := range "fghi" {
@@ -20,8 +20,8 @@ func TestOfTwoRivalsOneGetsEveryVolume(t *testing.T) {
 		line := fmt.Sprintf("- {device: /dev/sd%c, id: %s}\n", letter, v.ID)
 		volumes, forwards, backwards = append(volumes, v), forwards+line, line+backwards
 	}
-	rivals[0].configure("volumes:\n" + forwards)
-	rivals[1].configure("volumes:\n" + backwards)
+	instances[0].configure("volumes:\n" + forwards)
+	instances[1].configure("volumes:\n" + backwards)
 
 	var mu sync.Mutex
 	described, bothDescribed := 0, make(chan struct{})
@@ -29,7 +29,7 @@ func TestOfTwoRivalsOneGetsEveryVolume(t *testing.T) {
 		first.cloud.Intercept = func(action string, done bool) bool {
 			if action == "DescribeVolumes" && done {
 				mu.Lock()
-				if described++; described == len(rivals) {
+				if described++; described == len(instances) {
 					close(bothDescribed)
 				}
 				mu.Unlock()
@@ -38,7 +38,7 @@ func TestOfTwoRivalsOneGetsEveryVolume(t *testing.T) {
 			return false
 		}
 	})
-	runs := []*sim.Process{rivals[0].start("nodeagent", "attach"), rivals[1].start("nodeagent", "attach")}
+	runs := []*sim.Process{instances[0].start("nodeagent", "attach"), instances[1].start("nodeagent", "attach")}
 	winner := 0
 	first.until("a winner", func() bool {
 		winner = 1 - winner
@@ -57,9 +57,9 @@ func TestOfTwoRivalsOneGetsEveryVolume(t *testing.T) {
 			}
 		}
 	}
-	holdsAll(rivals[winner])
+	holdsAll(instances[winner])
 
-	first.cloud.Terminate(rivals[winner].Instance)
+	first.cloud.Terminate(instances[winner].Instance)
 	first.exits(0, runs[1-winner])
-	holdsAll(rivals[1-winner])
+	holdsAll(instances[1-winner])
 }
