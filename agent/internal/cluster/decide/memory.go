@@ -126,12 +126,13 @@ func (m *memory) lasted(what, subject string, least time.Duration) bool {
 	return s.first < m.pass && m.now.Sub(s.since) >= least
 }
 
-func (m *memory) twice(what, subject string) bool { return m.lasted(what, subject, 0) }
+// twice is lasted for no time, and so allows no failed read between the two.
+func (m *memory) twice(what, subject string) bool { return m.lasted(what, subject, 0) && !m.readFailed }
 
 // lastLook comes before what cannot be undone. It gives nil once two thorough reads in a row have led here.
 func (m *memory) lastLook(what, subject string) *Step {
 	m.query.Thorough = true
-	if m.view.Query.Thorough && m.twice(what, subject) && !m.readFailed {
+	if m.view.Query.Thorough && m.twice(what, subject) {
 		return nil
 	}
 	return lookAgain()
