@@ -196,7 +196,11 @@ func (c *scriptedCluster) newcomer(n int) (instance *sim.Instance) {
 
 func (c *scriptedCluster) wantDrained(want ...*sim.Instance) {
 	var got []*sim.Instance
-	c.cloud.With(func() { got = slices.Clone(c.drained) })
+	// A roll may end before the instance that it has just terminated plays its drain.
+	c.Until("the drains of "+fmt.Sprint(instanceIDs(want)), func() bool {
+		c.cloud.With(func() { got = slices.Clone(c.drained) })
+		return len(got) >= len(want)
+	})
 	if !slices.Equal(got, want) {
 		c.Fatalf("the instances drained are %s, want %s", instanceIDs(got), instanceIDs(want))
 	}
