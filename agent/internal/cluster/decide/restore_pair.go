@@ -86,13 +86,15 @@ func ambiguous(subject string, options ...string) error {
 // pair trusts what the node holds, then what its selectors find, and last what it has let go of.
 func (r *Restore) pair(n *RestoreNode, g view.Group) (map[string]backupset.Volume, error) {
 	p, present := pairing{r, n, map[string]backupset.Volume{}}, r.present(n)
+	ownPending := func(v backupset.Volume) bool { return madeFor(n.Group, v) && isPending(v) }
 	var held, free, former []backupset.Volume
 	for _, v := range r.view.Volumes {
 		switch retiredBy := v.Tags[backupset.TagRetired]; {
 		case v.IsRoot() || isLost(v.State) || v.Tags[backupset.TagRestore] == n.run || r.options.From != "" && n.set.Has(v.ID):
 		case retiredBy == n.run && !v.Has(backupset.TagRestoring), g.Lists(v.Holder) && !isRetired(v):
 			held = append(held, v)
-		case g.Lists(v.Holder):
+		// Another restore may have stopped with this volume retired, and its successor not yet selectable.
+		case g.Lists(v.Holder), isRetired(v) && retiredBy != n.run && slices.ContainsFunc(r.volumesOf(retiredBy), ownPending):
 			former = append(former, v)
 		case (!isRetired(v) || retiredBy == n.run) && slices.Contains(n.zones, v.Zone):
 			free = append(free, v)
