@@ -88,6 +88,10 @@ func (a *agent) serves() bool {
 	return a.phase == serving && !a.hung && a.sickSince.IsZero() && len(a.volumes) > 0
 }
 
+func (a *agent) holdsDoomedVolume() bool {
+	return len(a.volumes) > 0 && a.volumes[0].DeleteOnTermination
+}
+
 func (a *agent) step() {
 	w, age := a.world, time.Since(a.since)
 	if a.hung || a.release.kind == noAgent {

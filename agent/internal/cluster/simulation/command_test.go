@@ -28,6 +28,8 @@ type request struct {
 
 func (r request) restores() bool { return r.Set != "" }
 
+func (r request) namesSets() bool { return strings.HasPrefix(r.Set, "set-") }
+
 // A command is one process on a workstation.
 type command struct {
 	request

@@ -125,8 +125,8 @@ func (w *world) strike(kind string, n *node) {
 	}
 	switch kind {
 	case instanceDies:
-		for _, v := range a.volumes {
-			v.DeleteOnTermination = false // its loss would not be nodeagent's doing
+		if a.holdsDoomedVolume() {
+			return // its loss would not be nodeagent's doing
 		}
 		n.scaledAt = time.Now()
 		w.cloud.Terminate(a.Instance)
@@ -147,9 +147,7 @@ func (w *world) strike(kind string, n *node) {
 			w.cloud.Scale(n.Group, min(max(1, n.Desired), n.MaxSize)) // it may have been ended meanwhile
 		})
 	case scaledToZero, apply:
-		if slices.ContainsFunc(n.agents, func(a *agent) bool {
-			return a.State == "Standby" || len(a.volumes) > 0 && a.volumes[0].DeleteOnTermination
-		}) {
+		if slices.ContainsFunc(n.agents, func(a *agent) bool { return a.State == "Standby" || a.holdsDoomedVolume() }) {
 			return
 		}
 		n.scaledAt = time.Now()

@@ -120,7 +120,7 @@ func (w *world) perform(c *command, call sim.DirectCall, staleness time.Duration
 		return nil
 	}
 	w.checkChange(c, call)
-	if target != nil && name != "DeleteTags" && slices.ContainsFunc(target.volumes, func(v *sim.Volume) bool { return v.DeleteOnTermination }) {
+	if target != nil && name != "DeleteTags" && target.holdsDoomedVolume() {
 		w.violate("no volume is lost", "%s ends %s", c.name, target.ID)
 	}
 	if target != nil && !c.restores() && name != "DeleteTags" {
@@ -191,7 +191,7 @@ func (w *world) checkTakeDown(c *command, a *agent, name string, served bool) {
 		if c.couldSee(peer.downSince) {
 			w.violate("no roll takes down a serving node while another is down", "%s ends %s while %s is down", c.name, a.ID, peer.Name)
 		}
-		if other := peer.server(); other != nil && other.release.doomed() && c.Soak > 0 && len(w.published) == 2 {
+		if other := peer.server(); other != nil && other.release.doomed() && c.couldSee(other.Launched) && c.Soak > 0 && len(w.published) == 2 {
 			w.violate("a bad release stops at one node", "%s ends %s while %s has it", c.name, a.ID, other.ID)
 		}
 	}
@@ -310,6 +310,9 @@ func (w *world) checkRestored(c *command) {
 		if len(own) != 1 || !slices.Contains(n.restores, own[0].Tags[backupset.TagRestore]) {
 			w.violate("exit 0 means that the node has served on the restored volumes", "%s", n.Name)
 			return
+		}
+		if c.namesSets() && !slices.Contains(strings.Split(c.Set, ","), own[0].Tags[backupset.TagRestoredFrom]) {
+			w.violate("a restore takes the set that was named", "%s", n.Name)
 		}
 		for _, a := range n.agents {
 			if a.State == "InService" && c.couldSee(a.retiredSince) && !isRetired(own[0]) {

@@ -25,7 +25,7 @@ func (w *world) run() {
 	w.planFaults()
 	first := w.chooseRequest()
 	commands := []*command{w.begin(first)}
-	if !w.calm && first.From == "" && w.maybe(25, twoCommands) {
+	if !w.calm && first.From == "" && !first.namesSets() && w.maybe(25, twoCommands) {
 		for range w.random.IntN(pick(w, 1, 15)) {
 			w.advance()
 		}
@@ -103,6 +103,12 @@ func (w *world) chooseRequest() request {
 	case w.maybe(15, drill):
 		r.Cluster, r.Groups, r.From = cluster, nil, "production"
 		w.addSource()
+	case w.maybe(12, lostRegion):
+		var copies []string
+		for _, n := range w.nodes {
+			copies = append(copies, w.addCopy(n.agents[0]))
+		}
+		r.Cluster, r.Groups, r.Set = cluster, nil, strings.Join(copies, ",")
 	case w.maybe(15, retagged):
 		a.node.names[0] = "tables-" + a.node.Name
 		a.volumes[0].Tags["Name"] = a.node.names[0]

@@ -33,12 +33,13 @@ const (
 	retagged           = "a volume was retagged after the backup"
 	addedVolume        = "a volume was added after the backup"
 	drill              = "a restore from another cluster"
+	lostRegion         = "a restore from another region's copies"
 	twoCommands        = "two commands run at once"
 )
 
 var situations = []string{
 	sparesLaunching, drainsLaunching, busyWhileLaunching, slowScaleIn, hookExpired, retained, doomedVolume, clockOff,
-	oldAgent, drainFailed, tookBack, retagged, addedVolume, drill, twoCommands,
+	oldAgent, drainFailed, tookBack, retagged, addedVolume, drill, lostRegion, twoCommands,
 }
 
 // A world is one seed's account. Its goroutines never run at the same instant, so it needs no lock.
@@ -173,7 +174,7 @@ func (w *world) addVolume(a *agent, name string) {
 // setTags has the tags of each label, since to pack one takes longer than most seeds.
 var setTags sync.Map
 
-func (w *world) backUp(a *agent, at time.Time) {
+func (w *world) label(a *agent) backupset.Label {
 	label := backupset.Label{ID: fmt.Sprint("set-", len(w.cloud.Snapshots())), Group: a.node.Name, Cluster: a.node.Tags["nodeagent:cluster"], Kind: backupset.Scheduled}
 	label.Zone = sim.Zone
 	for i, v := range a.volumes {
@@ -181,15 +182,38 @@ func (w *world) backUp(a *agent, at time.Time) {
 			Name: []string{"data", "wal", "index"}[i], Volume: v.ID, Device: device(i), Selector: map[string]string{"Name": a.node.names[i]}, Type: "gp3",
 		})
 	}
+	return label
+}
+
+func tagsOf(label backupset.Label) map[string]string {
 	key := fmt.Sprint(label)
 	tags, known := setTags.Load(key)
 	if !known {
 		tags, _ = label.Tags() // three volumes fit
 		setTags.Store(key, tags)
 	}
+	return tags.(map[string]string)
+}
+
+func (w *world) backUp(a *agent, at time.Time) {
+	tags := tagsOf(w.label(a))
 	for _, v := range a.volumes {
-		w.cloud.AddSnapshot(&sim.Snapshot{Volume: v.ID, Tags: tags.(map[string]string), State: "completed", Started: at})
+		w.cloud.AddSnapshot(&sim.Snapshot{Volume: v.ID, Tags: tags, State: "completed", Started: at})
 	}
+}
+
+// addCopy gives a node the copy of a set whose volumes and zone are in another region, and returns its id.
+func (w *world) addCopy(a *agent) string {
+	set := backupset.Set{Label: w.label(a), Time: w.start.Add(-2 * time.Hour), Snapshots: map[string]backupset.Snapshot{}}
+	set.Zone = "eu-west-3a"
+	for i := range set.Members {
+		set.Members[i].Volume = fmt.Sprint("vol-0fa", i)
+	}
+	for _, member := range set.Members {
+		set.Snapshots[member.Volume] = backupset.Snapshot{Tags: tagsOf(set.Label)}
+		w.cloud.AddSnapshot(&sim.Snapshot{Volume: "vol-ffffffff", Tags: set.CopyTags(member.Volume, "eu-west-3"), State: "completed", Started: w.start})
+	}
+	return set.ID
 }
 
 // publish makes a version the one that every group launches.
