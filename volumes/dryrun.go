@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"nodeagent/internal/problem"
 	"nodeagent/volumes/awserr"
 	"nodeagent/volumes/internal/ebs"
 	"nodeagent/volumes/internal/filesystem"
@@ -41,14 +42,12 @@ type Plan struct {
 func (c *claim) report(d setup.Plan, err error) Plan {
 	p := Plan{Name: c.Name, ID: c.id, Device: c.Device, Mount: c.Mount, Steps: []Step{}, Warnings: append([]string{}, d.Warnings...)}
 	for _, step := range d.Steps {
-		p.Steps = append(p.Steps, Step{step.Action, step.Detail, step.KnownAfter})
+		p.Steps = append(p.Steps, Step(step))
 	}
 	if c.disk != "" {
 		p.Disk = "/dev/" + c.disk
 	}
-	if err != nil {
-		p.Error = err.Error()
-	}
+	p.Error = problem.Text(err)
 	return p
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/agent"
+	"nodeagent/internal/problem"
 )
 
 func backupCommands(in *invocation) []*cobra.Command {
@@ -29,7 +30,7 @@ func backupCommand(in *invocation) *cobra.Command {
 				return in.printPlan(a.PlanBackup(ctx))
 			}
 			set, err := a.Backup(ctx, wait)
-			return cmp.Or(err, in.print(backupReport{set, errorText(err)}, func(p *page) { p.backupSet(set) }))
+			return cmp.Or(err, in.print(backupReport{set, problem.Text(err)}, func(p *page) { p.backupSet(set) }))
 		}),
 	}
 	in.addDryRunFlag(cmd)

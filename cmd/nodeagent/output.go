@@ -54,10 +54,3 @@ func printJSON(result any) error {
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(result)
 }
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
-}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/agent/restore"
+	"nodeagent/internal/problem"
 )
 
 func restoreCommand(in *invocation) *cobra.Command {
@@ -83,7 +84,7 @@ func (in *invocation) restore(ctx context.Context, options restore.Options, yes 
 		return err
 	}
 	outcome := r.Run(ctx)
-	report := restoreReport{Nodes: r.Nodes, Error: errorText(outcome)}
+	report := restoreReport{Nodes: r.Nodes, Error: problem.Text(outcome)}
 	for _, n := range r.Nodes {
 		if n.Switched {
 			report.Terraform = append(report.Terraform, n.Terraform()...)

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/agent/roll"
+	"nodeagent/internal/problem"
 )
 
 type rollReport struct {
@@ -46,7 +47,7 @@ func rollCommand(in *invocation) *cobra.Command {
 			if options.Repair && options.DryRun {
 				show = func(p *page) { p.repairPlan(nodes) }
 			}
-			return cmp.Or(err, in.print(rollReport{nodes, errorText(err)}, show))
+			return cmp.Or(err, in.print(rollReport{nodes, problem.Text(err)}, show))
 		}),
 	}
 	addTargetFlags(cmd, &options.Cluster, &options.Region, &options.Profile, "replace nodes of the cluster `NAME`, each only while all the others are healthy")

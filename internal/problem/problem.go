@@ -49,6 +49,14 @@ func (e *Error) Error() string {
 
 func (e *Error) Unwrap() error { return e.Cause }
 
+// Text is an error's text, or "" for nil.
+func Text(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
 // Parts returns an error's text without its remedies, and the remedies, however it is wrapped or joined.
 func Parts(err error) (cause, remedy string) {
 	cause = err.Error()

@@ -51,13 +51,21 @@ func Transient(err error) bool {
 		errors.As(err, &response) && response.HTTPStatusCode() >= 500
 }
 
-// skewed reports whether AWS rejected a request for the time in its signature.
-func skewed(answer smithy.APIError) bool {
-	switch answer.ErrorCode() {
-	case "SignatureDoesNotMatch", "InvalidSignatureException":
+// Skewed reports whether AWS rejected a request for the time in its signature.
+func Skewed(err error) bool {
+	answer, answered := errors.AsType[smithy.APIError](err)
+	if answered && slices.Contains([]string{"SignatureDoesNotMatch", "InvalidSignatureException"}, answer.ErrorCode()) {
 		return strings.HasPrefix(answer.ErrorMessage(), "Signature ") // expired, or not yet current
 	}
-	return answer.ErrorCode() == "RequestTimeTooSkewed"
+	return Code(err) == "RequestTimeTooSkewed"
+}
+
+// Outcome is Explain for a call that may be a dry run, whose success EC2 reports as an error.
+func Outcome(err error) error {
+	if Code(err) == "DryRunOperation" {
+		return nil
+	}
+	return Explain(err)
 }
 
 type explainedError struct {
@@ -103,7 +111,7 @@ func Explain(err error) error {
 		message, _, _ := strings.Cut(answer.ErrorMessage(), " Encoded authorization failure message")
 		return explained("IAM denies %s (%s: %s)", action, answer.ErrorCode(), message).
 			WithRemedy("allow it in the role, or in the policy that AWS names (`nodeagent iam-policy` prints a node's policy)")
-	case skewed(answer):
+	case Skewed(err):
 		return explained("%s: %s: %s", action, answer.ErrorCode(), answer.ErrorMessage()).WithRemedy("set this machine's clock, and check its time service")
 	}
 	return explained("%s: %s: %s", action, answer.ErrorCode(), answer.ErrorMessage())

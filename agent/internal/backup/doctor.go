@@ -70,7 +70,7 @@ func checkCopies(ctx context.Context, n node.Node, home region) []node.Check {
 		input := copyRequest(n, set, set.Members[0].Volume)
 		input.DryRun = new(true)
 		_, err := other.client.CopySnapshot(ctx, input)
-		copying = node.Permission(copying.Name, dryRunOutcome(err))
+		copying = node.Permission(copying.Name, awserr.Outcome(err))
 	}
 	checks := []node.Check{copying}
 	if other.prunes() {
@@ -90,7 +90,7 @@ func (r region) checkDelete(ctx context.Context, name, kind string) node.Check {
 	set, _ := backupset.Find(r.sets, func(set backupset.Set) bool { return set.Kind == kind })
 	for _, snapshot := range set.Snapshots {
 		_, err := r.client.DeleteSnapshot(ctx, &ec2.DeleteSnapshotInput{SnapshotId: &snapshot.ID, DryRun: new(true)})
-		return node.Permission(name, dryRunOutcome(err))
+		return node.Permission(name, awserr.Outcome(err))
 	}
 	return node.Unchecked(name, problem.New("there is no set of the kind %s to try it on yet", kind))
 }

@@ -120,10 +120,3 @@ func showError(n node.Node, trouble string) {
 func show(n node.Node, change func(*state.Backup)) {
 	n.Records.SaveLive(func(l *state.Live) { change(&l.Backup) })
 }
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
-}

@@ -101,7 +101,7 @@ func (s *schedule) tick(ctx context.Context) {
 	}
 	// Even with the shortest `every`, rounds do not follow each other without a pause.
 	s.next = time.Now().Add(max(wait, 50*time.Millisecond))
-	showError(s.Node, errorText(err))
+	showError(s.Node, problem.Text(err))
 }
 
 // checkConfigIsCurrent finds a volume that a `run` has added since watch read the config.

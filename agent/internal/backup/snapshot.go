@@ -25,9 +25,7 @@ func (t target) snapshot(ctx context.Context, kind string) (set backupset.Set, e
 	ctx, cancel := context.WithTimeout(ctx, retryTime+listingTime)
 	defer cancel()
 	err = t.Wait.Until(ctx, poll.API, func() error {
-		label := t.label
-		label.ID, label.Kind = backupset.NewID(time.Now()), kind
-		input, err := t.request(label)
+		label, input, err := t.newRequest(kind)
 		if err != nil {
 			return err
 		}
@@ -86,7 +84,9 @@ func (t target) explain(err error) error {
 	return awserr.Explain(err)
 }
 
-func (t target) request(label backupset.Label) (*ec2.CreateSnapshotsInput, error) {
+func (t target) newRequest(kind string) (backupset.Label, *ec2.CreateSnapshotsInput, error) {
+	label := t.label
+	label.ID, label.Kind = backupset.NewID(time.Now()), kind
 	tags, err := label.Tags()
 	input := &ec2.CreateSnapshotsInput{
 		InstanceSpecification: &types.InstanceSpecification{InstanceId: &t.InstanceID, ExcludeBootVolume: new(true), ExcludeDataVolumeIds: t.excluded},
@@ -96,27 +96,18 @@ func (t target) request(label backupset.Label) (*ec2.CreateSnapshotsInput, error
 	if t.copyTags {
 		input.CopyTagsFromSource = types.CopyTagsFromSourceVolume
 	}
-	return input, err
+	return label, input, err
 }
 
 // tryPermission makes the call as a dry run.
 func (t target) tryPermission(ctx context.Context, kind string) error {
-	label := t.label
-	label.ID, label.Kind = backupset.NewID(time.Now()), kind
-	input, err := t.request(label)
+	_, input, err := t.newRequest(kind)
 	if err != nil {
 		return err
 	}
 	input.DryRun = new(true)
 	_, err = t.AWS.EC2.CreateSnapshots(ctx, input)
-	return dryRunOutcome(err)
-}
-
-func dryRunOutcome(err error) error {
-	if awserr.Code(err) == "DryRunOperation" {
-		return nil
-	}
-	return awserr.Explain(err)
+	return awserr.Outcome(err)
 }
 
 // readReply checks the reply against the config, since the call selects by exclusion.

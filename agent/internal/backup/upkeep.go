@@ -10,6 +10,7 @@ import (
 	"nodeagent/agent/internal/backupset"
 	"nodeagent/agent/internal/node"
 	"nodeagent/agent/internal/state"
+	"nodeagent/internal/problem"
 	"nodeagent/volumes/awserr"
 )
 
@@ -82,8 +83,8 @@ func (u *upkeep) run(ctx context.Context) {
 			again = time.After(wait)
 		}
 		copyErr = cmp.Or(copyErr, u.copier.failure)
-		if shown := u.Records.Live().Backup; shown.CopyError != errorText(copyErr) || shown.PruneError != errorText(pruneErr) {
-			show(u.Node, func(b *state.Backup) { b.CopyError, b.PruneError = errorText(copyErr), errorText(pruneErr) })
+		if shown := u.Records.Live().Backup; shown.CopyError != problem.Text(copyErr) || shown.PruneError != problem.Text(pruneErr) {
+			show(u.Node, func(b *state.Backup) { b.CopyError, b.PruneError = problem.Text(copyErr), problem.Text(pruneErr) })
 			if err := errors.Join(copyErr, pruneErr); err != nil {
 				u.Log.Warnf("backup: %v", err)
 			}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -46,13 +45,12 @@ func applyGrace(ctx context.Context, operation string, err error) error {
 		return err
 	}
 	var hope string
-	switch code := answer.ErrorCode(); {
+	switch {
 	case awserr.Denied(err):
 		hope = "a new policy can take some seconds to apply"
-	case code == "AssumeRoleUnauthorizedAccess":
+	case answer.ErrorCode() == "AssumeRoleUnauthorizedAccess":
 		hope = "a new role can take some seconds to work"
-	case (code == "SignatureDoesNotMatch" || code == "InvalidSignatureException") && strings.HasPrefix(answer.ErrorMessage(), "Signature "),
-		code == "RequestTimeTooSkewed":
+	case awserr.Skewed(err):
 		hope = "the clock may not be set yet"
 	default:
 		return err

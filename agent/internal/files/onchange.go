@@ -9,6 +9,7 @@ import (
 	"nodeagent/agent/config"
 	"nodeagent/agent/internal/node"
 	"nodeagent/hooks"
+	"nodeagent/internal/problem"
 	"nodeagent/volumes/poll"
 )
 
@@ -77,9 +78,8 @@ func runOnChange(ctx context.Context, n node.Node, command hooks.Command, before
 		n.Log.Warnf("on_change for %s will be tried again: %v", pathsOf(owed), err)
 	}
 	updateRecord(n, owed, func(f config.File, e *entry) {
-		if e.OnChangeError = ""; err != nil {
-			e.OnChangeError = err.Error()
-		} else if e.Changed.Equal(before[f.Path].Changed) {
+		e.OnChangeError = problem.Text(err)
+		if err == nil && e.Changed.Equal(before[f.Path].Changed) {
 			e.Changed = time.Time{}
 		}
 	})

@@ -9,6 +9,7 @@ import (
 	"nodeagent/agent/config"
 	"nodeagent/agent/internal/node"
 	"nodeagent/agent/internal/state"
+	"nodeagent/internal/problem"
 )
 
 // A record is files.json. Anyone may read it, so it holds neither a file's content nor a hash of that.
@@ -64,10 +65,7 @@ func updateRecord(n node.Node, files []config.File, change func(config.File, *en
 
 // recordOutcome shows in status why files may be stale, or with nil clears that. It reports whether that is news.
 func recordOutcome(n node.Node, files []config.File, failure error) (isNews bool) {
-	var reason string
-	if failure != nil {
-		reason = failure.Error()
-	}
+	reason := problem.Text(failure)
 	updateRecord(n, files, func(_ config.File, e *entry) { isNews, e.Stale = isNews || e.Stale != reason, reason })
 	return isNews
 }

@@ -133,8 +133,5 @@ func writeTag(ctx context.Context, instance node.Instance, value string, dryRun 
 	_, err := instance.AWS.EC2.CreateTags(ctx, &ec2.CreateTagsInput{
 		Resources: []string{instance.InstanceID}, Tags: []types.Tag{{Key: new(nodestate.Tag), Value: &value}}, DryRun: &dryRun,
 	})
-	if awserr.Code(err) == "DryRunOperation" {
-		return nil
-	}
-	return awserr.Explain(err)
+	return awserr.Outcome(err)
 }

@@ -15,6 +15,7 @@ import (
 
 	"nodeagent/agent/internal/exitcode"
 	"nodeagent/agent/internal/state"
+	"nodeagent/internal/problem"
 	"nodeagent/volumes/poll"
 )
 
@@ -66,9 +67,7 @@ func (j *Journal) Enter(phase string) {
 func (j *Journal) Finish(outcome error) {
 	j.change(func(run *state.Run) {
 		run.Finished, run.ExitCode, run.WaitingFor, run.WaitingSince = time.Now(), exitcode.Of(outcome), "", time.Time{}
-		if outcome != nil {
-			run.Error = outcome.Error()
-		}
+		run.Error = problem.Text(outcome)
 	})
 	run := j.write()
 	var phases []string

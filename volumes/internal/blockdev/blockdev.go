@@ -33,8 +33,10 @@ type Disk struct {
 }
 
 // Names lists the kernel's disks.
-func Names() []string {
-	entries, _ := os.ReadDir(sysBlock) // no listing means no disks yet, and callers wait
+func Names() []string { return entryNames(sysBlock) }
+
+func entryNames(dir string) []string {
+	entries, _ := os.ReadDir(dir) // a disk that has gone, or has not come yet, has none
 	names := make([]string, len(entries))
 	for i, entry := range entries {
 		names[i] = entry.Name()

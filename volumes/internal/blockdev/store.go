@@ -2,7 +2,6 @@ package blockdev
 
 import (
 	"cmp"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -29,14 +28,7 @@ func Serial(name string) string {
 }
 
 // Holders returns the kernel names of the arrays and mapped devices that are built on a disk.
-func Holders(name string) []string {
-	entries, _ := os.ReadDir(filepath.Join(sysBlock, name, "holders")) // a disk that has gone has none
-	names := make([]string, len(entries))
-	for i, entry := range entries {
-		names[i] = entry.Name()
-	}
-	return names
-}
+func Holders(name string) []string { return entryNames(filepath.Join(sysBlock, name, "holders")) }
 
 // Whole returns the one device that disks make up: the disk itself, or the running array that
 // holds them all. It returns "" if there is none.

@@ -179,20 +179,13 @@ func fromSDK(v types.Volume) Volume {
 // Attach asks for an attachment. With dryRun it only tries the permission.
 func (c Client) Attach(ctx context.Context, id, device string, dryRun bool) error {
 	_, err := c.EC2.AttachVolume(ctx, &ec2.AttachVolumeInput{VolumeId: &id, InstanceId: &c.Instance, Device: &device, DryRun: &dryRun})
-	return outcome(err)
+	return awserr.Outcome(err)
 }
 
 // Detach asks to end this instance's attachment, never another's and never by force.
 func (c Client) Detach(ctx context.Context, id string, dryRun bool) error {
 	_, err := c.EC2.DetachVolume(ctx, &ec2.DetachVolumeInput{VolumeId: &id, InstanceId: &c.Instance, DryRun: &dryRun})
-	return outcome(err)
-}
-
-func outcome(err error) error {
-	if awserr.Code(err) == "DryRunOperation" {
-		return nil
-	}
-	return awserr.Explain(err)
+	return awserr.Outcome(err)
 }
 
 // Retryable reports whether an error may pass: a transient one, or EC2 not having caught up yet.
