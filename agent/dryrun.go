@@ -39,9 +39,9 @@ func (a *Agent) PlanRun(ctx context.Context, rerunHooks bool) (*Plan, error) {
 		if err := checkCommands(ctx, n); err != nil {
 			return err
 		}
-		request, attachErr := p.addAttach(ctx, n, node.Request{RerunHooks: rerunHooks})
-		if attachErr != nil {
-			return attachErr
+		request, err := p.addAttach(ctx, n, node.Request{RerunHooks: rerunHooks})
+		if err != nil {
+			return err
 		}
 		due := n.Due(request)
 		for _, f := range n.Features {
@@ -106,7 +106,7 @@ func (p *Plan) addAttach(ctx context.Context, n node.Node, request node.Request)
 	if err := n.CheckNotInReserve(); err != nil {
 		return request, err
 	}
-	target, err := n.ReadTarget(ctx)
+	target, err := n.AwaitTarget(ctx)
 	if err != nil {
 		return request, err
 	}

@@ -148,7 +148,7 @@ func enterService(ctx context.Context, b node.Boot, hook *launch.Hook) error {
 	if err := forEach(ctx, b.Features, l, part); err != nil {
 		return err
 	}
-	if err := hook.Continue(ctx, l, departures, storage.CheckWorking); err != nil {
+	if err := hook.Continue(ctx, l, departures); err != nil {
 		return err
 	}
 	if !b.Records.Phase().Away() {

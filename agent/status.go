@@ -11,7 +11,6 @@ import (
 	"nodeagent/agent/internal/exitcode"
 	"nodeagent/agent/internal/files"
 	"nodeagent/agent/internal/health"
-	"nodeagent/agent/internal/journal"
 	"nodeagent/agent/internal/node"
 	"nodeagent/agent/internal/nodestate"
 	"nodeagent/agent/internal/state"
@@ -68,6 +67,15 @@ type Status struct {
 // Metrics returns the status in Prometheus's text format.
 func (s *Status) Metrics() []byte { return s.snapshot.Metrics() }
 
+// BackupCopyStatus is how the copies in the other region are going.
+type BackupCopyStatus struct {
+	Region string `json:"region"`
+	// Newest is the time of the newest set that has a complete copy, and UncopiedSince that of the next set.
+	Newest        time.Time `json:"newest,omitzero"`
+	UncopiedSince time.Time `json:"uncopied_since,omitzero"`
+	Error         string    `json:"error,omitempty"`
+}
+
 // FileStatus is a file that needs a look. It does not make the node unhealthy.
 type FileStatus = files.Fault
 
@@ -109,8 +117,10 @@ func ReadStatus() (*Status, error) {
 		NodeID: now.Saved.NodeID, InstanceID: now.Saved.InstanceID, Health: string(now.State), HealthReason: now.Reason,
 		Command: latestCommand(now.Saved.Runs), State: "never-run", Continued: now.Saved.Continued,
 		Volumes: volumeStatuses(now.Volumes), Timings: []Timing{},
-		LastBackup: now.Live.Backup.Newest, BackupError: now.Live.Backup.Error, snapshot: now,
-		BackupWarning: now.Live.Backup.PruneError, BackupCopy: backupCopyStatus(now.Live.Backup),
+		LastBackup: now.Live.Backup.Newest, BackupError: now.Live.Backup.Error, BackupWarning: now.Live.Backup.PruneError, snapshot: now,
+	}
+	if b := now.Live.Backup; b.CopyRegion != "" {
+		s.BackupCopy = &BackupCopyStatus{b.CopyRegion, b.NewestCopy, b.UncopiedSince, b.CopyError}
 	}
 	s.Leader, s.Files = now.Leads(), files.Faults(state.System, s.InstanceID)
 	if now.Phase() == state.InReserve {
@@ -178,7 +188,7 @@ func (s *Status) describe(run state.Run) {
 	default:
 		s.State = "failed"
 	}
-	for i, took := range journal.Durations(run, end) {
+	for i, took := range run.Durations(end) {
 		s.Timings = append(s.Timings, Timing{run.Phases[i].Name, took.Seconds()})
 	}
 	if run.ExitCode == exitcode.Hook {

@@ -100,10 +100,7 @@ func (r record) claim() (s session, found bool, err error) {
 }
 
 // EndRunning ends the hook of another agent, living or killed.
-func (r Runner) EndRunning() error {
-	_, err := r.endRecorded(shellRecord)
-	return err
-}
+func (r Runner) EndRunning() error { return r.EndCommand(shellRecord) }
 
 // EndCommand ends the command of this name that an agent, living or killed, is running.
 func (r Runner) EndCommand(name string) error {

@@ -8,9 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/google/renameio/v2"
 
 	"nodeagent/internal/problem"
 )
@@ -82,7 +86,13 @@ func (s *Script) MayDefine(function string) bool {
 }
 
 // SaveAs syncs a copy that only root can read.
-func (s *Script) SaveAs(path string) error { return writeCopy(path, s) }
+func (s *Script) SaveAs(path string) error {
+	dir := filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	return renameio.WriteFile(path, s.text, 0o600, renameio.WithTempDir(dir))
+}
 
 func syntaxError(ctx context.Context, text []byte) (string, error) {
 	// -n does not run the script's own `shopt -s extglob`.

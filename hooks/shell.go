@@ -13,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"go.uber.org/zap"
 )
 
@@ -73,21 +72,13 @@ func (r Runner) place(script *Script) (string, error) {
 			return filepath.Abs(path)
 		}
 	}
-	err := writeCopy(r.CopyPath, script)
+	err := script.SaveAs(r.CopyPath)
 	if err == nil {
 		return r.CopyPath, nil
 	}
 	r.Log.Warnf("cannot keep a copy of %s on the root disk: %v", script.location, err)
 	inMemory := filepath.Join(r.RunDir, "hooks.sh")
-	return inMemory, writeCopy(inMemory, script)
-}
-
-func writeCopy(path string, script *Script) error {
-	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	return renameio.WriteFile(path, script.text, 0o600, renameio.WithTempDir(dir))
+	return inMemory, script.SaveAs(inMemory)
 }
 
 // Defines reports whether the script defines a function.

@@ -167,6 +167,8 @@ func Parse(name string, source io.Reader) (*Config, error) {
 	if err := r.err(); err != nil {
 		return nil, err
 	}
-	c.warnings = r.warningTexts()
+	for _, warning := range r.located(r.warnings) {
+		c.warnings = append(c.warnings, warning.Error())
+	}
 	return c, nil
 }

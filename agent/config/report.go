@@ -71,10 +71,3 @@ func (r *report) err() error {
 	}
 	return errors.Join(all...)
 }
-
-func (r *report) warningTexts() (texts []string) {
-	for _, warning := range r.located(r.warnings) {
-		texts = append(texts, warning.Error())
-	}
-	return texts
-}

@@ -10,10 +10,6 @@ import (
 	"nodeagent/internal/problem"
 )
 
-func backupCommands(in *invocation) []*cobra.Command {
-	return []*cobra.Command{backupCommand(in), restoreCommand(in)}
-}
-
 type backupReport struct {
 	*agent.BackupSet
 	Error string `json:"error,omitempty"`

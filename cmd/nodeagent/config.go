@@ -17,14 +17,13 @@ import (
 	"nodeagent/internal/problem"
 )
 
-// configCommands read a config, and need neither root nor a network.
-func configCommands(in *invocation) []*cobra.Command {
-	return []*cobra.Command{{
+func validateCommand(in *invocation) *cobra.Command {
+	return &cobra.Command{
 		Use: "validate [FILE]", GroupID: onWorkstation, Args: oneConfig, SuggestFor: []string{"check", "lint"},
 		Short:   "Check a config and a local hook script, offline",
 		Example: "  nodeagent validate ./config.yaml",
 		RunE:    in.action(in.validate),
-	}, policyCommand(in)}
+	}
 }
 
 func policyCommand(in *invocation) *cobra.Command {

@@ -13,10 +13,6 @@ import (
 	"nodeagent/agent/fleet"
 )
 
-func fleetCommands(in *invocation) []*cobra.Command {
-	return []*cobra.Command{nodesCommand(in), rollCommand(in)}
-}
-
 // addTargetFlags adds the flags that say where a workstation's command works. It needs --cluster or a group.
 func addTargetFlags(cmd *cobra.Command, cluster, region, profile *string, clusterUsage string) {
 	cmd.Flags().StringVar(cluster, "cluster", "", clusterUsage)

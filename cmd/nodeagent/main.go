@@ -92,7 +92,10 @@ func rootCommand(in *invocation) *cobra.Command {
 		root.AddGroup(&cobra.Group{ID: onNode, Title: "On a node:"})
 	}
 	root.AddGroup(&cobra.Group{ID: onWorkstation, Title: "From a workstation or CI:"})
-	for _, cmd := range slices.Concat(nodeCommands(in), fleetCommands(in), backupCommands(in), configCommands(in), []*cobra.Command{versionCommand(in)}) {
+	for _, cmd := range []*cobra.Command{
+		runCommand(in), attachCommand(in), detachCommand(in), watchCommand(in), statusCommand(in), doctorCommand(in), installCommand(in),
+		nodesCommand(in), rollCommand(in), backupCommand(in), restoreCommand(in), validateCommand(in), policyCommand(in), versionCommand(in),
+	} {
 		if cmd.GroupID == "" || root.ContainsGroup(cmd.GroupID) {
 			cmd.Flags().SortFlags = false
 			root.AddCommand(cmd)

@@ -9,12 +9,6 @@ import (
 	"nodeagent/agent"
 )
 
-func nodeCommands(in *invocation) []*cobra.Command {
-	return []*cobra.Command{
-		runCommand(in), attachCommand(in), detachCommand(in), watchCommand(in), statusCommand(in), doctorCommand(in), installCommand(in),
-	}
-}
-
 func runCommand(in *invocation) *cobra.Command {
 	var rerunHooks bool
 	cmd := &cobra.Command{

@@ -61,11 +61,12 @@ func watch(ctx context.Context, n node.Node) {
 	if !n.Config.Backup.Enabled {
 		return
 	}
-	s := &schedule{Node: n, upkeep: newUpkeep(n), started: time.Now(), volumes: volumeIDs(n)}
+	u := &upkeep{Node: n, copier: copier{Node: n}, news: make(chan []string, 1)}
+	s := &schedule{Node: n, upkeep: u, started: time.Now(), volumes: volumeIDs(n)}
 	var duties sync.WaitGroup
 	defer duties.Wait()
 	duties.Go(func() { keepRunningOwedAfter(ctx, n) })
-	duties.Go(func() { s.upkeep.run(ctx) })
+	duties.Go(func() { u.run(ctx) })
 	for ctx.Err() == nil {
 		s.tick(ctx)
 		if wait := time.Until(s.next); wait > 0 {
@@ -131,7 +132,7 @@ func (s *schedule) round(ctx context.Context) (wait time.Duration, err error) {
 		}
 		group, _ := groupOf(s.Node) // the list was made for it
 		p := newPeriod(s.Config.Backup, cmp.Or(s.cluster, group))
-		if now := clock.Now(); !now.Before(s.dueAt(p, sets, clock)) {
+		if !clock.Now().Before(s.dueAt(p, sets, clock)) {
 			s.attempt(ctx, clock)
 		}
 		wait = s.dueAt(p, sets, clock).Sub(clock.Now())

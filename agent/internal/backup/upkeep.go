@@ -25,10 +25,6 @@ type upkeep struct {
 	notified []string
 }
 
-func newUpkeep(n node.Node) *upkeep {
-	return &upkeep{Node: n, copier: copier{Node: n}, news: make(chan []string, 1)}
-}
-
 // notify starts a pass if a set has completed or failed, and there is something to do.
 func (u *upkeep) notify(sets []backupset.Set, clock backupset.Clock) {
 	var failed []string

@@ -21,7 +21,7 @@ import (
 const RefreshTimeout = 10 * time.Second
 
 // Feature leaves alone a file that is as it should be.
-var Feature = node.Feature{Ready: ready, Launch: writeAll, TakeBack: PutBack, Watch: watch, Plan: plan, Check: check, Commands: commands, Policy: policy}
+var Feature = node.Feature{Ready: ready, Launch: writeAll, TakeBack: putBack, Watch: watch, Plan: plan, Check: check, Commands: commands, Policy: policy}
 
 func launchWriter(n node.Node, due node.Due) writer {
 	recorded := entries(n)

@@ -53,7 +53,7 @@ func (b Baseline) keepOriginals(n node.Node) error {
 	return err
 }
 
-// SaveCopies syncs the fetched files to the root disk, for PutBack. The next instance may overwrite those
+// SaveCopies syncs the fetched files to the root disk, for putBack. The next instance may overwrite those
 // on a volume, and the sources may hold the next release.
 func SaveCopies(n node.Node) error {
 	if err := RemoveCopies(n); err != nil {
@@ -78,8 +78,8 @@ func SaveCopies(n node.Node) error {
 	return nil
 }
 
-// PutBack is the feature's Launch for an instance that comes out of reserve. It fetches nothing.
-func PutBack(ctx context.Context, l node.Launch) error {
+// putBack is the feature's Launch for an instance that comes out of reserve. It fetches nothing.
+func putBack(ctx context.Context, l node.Launch) error {
 	w := launchWriter(l.Node, l.Due)
 	w.read = func(_ context.Context, f config.File, use func(io.Reader) error) error {
 		if f.Source == "" {

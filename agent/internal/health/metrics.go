@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"nodeagent/agent/internal/files"
-	"nodeagent/agent/internal/journal"
 	"nodeagent/agent/internal/node"
 	"nodeagent/agent/internal/nodestate"
 	"nodeagent/agent/internal/state"
@@ -56,7 +55,7 @@ func (s Snapshot) Metrics() []byte {
 	if run := s.Saved.Runs["run"]; !run.Finished.IsZero() {
 		e.gauge("run_exit_code", "The exit code of the last run.").add(float64(run.ExitCode))
 		phases := e.gauge("run_phase_seconds", "How long each phase of the last run took.")
-		for i, took := range journal.Durations(run, run.Finished) {
+		for i, took := range run.Durations(run.Finished) {
 			phases.add(took.Seconds(), "phase", run.Phases[i].Name)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package identity learns which instance this is, its tags, and how its metadata service is set up.
+// Package identity learns which instance this is, and its tags.
 package identity
 
 import (

@@ -7,16 +7,20 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
 	"nodeagent/agent/config"
 	"nodeagent/agent/internal/iam"
-	"nodeagent/agent/internal/identity"
 	"nodeagent/agent/internal/node"
+	"nodeagent/internal/problem"
 	"nodeagent/volumes/awserr"
 	"nodeagent/volumes/poll"
 )
 
-// lastWord lets a check that is all but done give its warning, once the work is over.
-const lastWord = 25 * time.Millisecond
+// finishWait lets a check that is all but done give its warning, once the work is over.
+const finishWait = 25 * time.Millisecond
 
 // Feature also allows the call that stands in for metadata tags.
 var Feature = node.Feature{Policy: func(s iam.Scope) []iam.Statement {
@@ -40,18 +44,18 @@ func Verify(ctx context.Context, n node.Node) (finish func(), err error) {
 	return func() {
 		select {
 		case <-done:
-		case <-time.After(lastWord):
+		case <-time.After(finishWait):
 		}
 	}, nil
 }
 
 func warn(ctx context.Context, n node.Node) {
-	options, err := identity.ReadOptions(ctx, n.AWS.EC2, n.InstanceID)
+	options, err := readOptions(ctx, n.AWS.EC2, n.InstanceID)
 	if err != nil {
 		n.Log.Debugf("the metadata options are not checked: %v", err)
 		return
 	}
-	for _, violation := range []error{options.CheckHopLimit(n.Config.MaxHopLimit), options.CheckTokens()} {
+	for _, violation := range []error{options.checkHopLimit(n.Config.MaxHopLimit), options.checkTokens()} {
 		if violation != nil {
 			n.Log.Warn(violation)
 		}
@@ -62,13 +66,13 @@ func enforce(ctx context.Context, n node.Node) error {
 	ctx, cancel := context.WithTimeout(ctx, n.Config.Timeout)
 	defer cancel()
 	return n.Wait.Until(ctx, poll.API, func() error {
-		options, err := identity.ReadOptions(ctx, n.AWS.EC2, n.InstanceID)
-		if awserr.Transient(err) || errors.Is(err, identity.ErrNotListed) {
+		options, err := readOptions(ctx, n.AWS.EC2, n.InstanceID)
+		if awserr.Transient(err) || errors.Is(err, errNotListed) {
 			return poll.Pending("the metadata options, for imds.enforce (%v)", err)
 		} else if err != nil {
 			return fmt.Errorf("imds.enforce cannot check the hop limit: %w", err)
 		}
-		return errors.Join(options.CheckHopLimit(n.Config.MaxHopLimit), options.CheckTokens())
+		return errors.Join(options.checkHopLimit(n.Config.MaxHopLimit), options.checkTokens())
 	})
 }
 
@@ -76,15 +80,58 @@ func enforce(ctx context.Context, n node.Node) error {
 func Checks(ctx context.Context, instance node.Instance, cfg *config.Config) []node.Check {
 	ctx, cancel := node.CheckContext(ctx)
 	defer cancel()
-	options, err := identity.ReadOptions(ctx, instance.AWS.EC2, instance.InstanceID)
+	options, err := readOptions(ctx, instance.AWS.EC2, instance.InstanceID)
 	switch {
 	case err == nil:
 		return []node.Check{
-			node.Checked("tokens required", options.CheckTokens(), "IMDSv1 is off"),
-			node.Checked("hop limit", options.CheckHopLimit(cfg.MaxHopLimit), "%d", options.HopLimit),
+			node.Checked("tokens required", options.checkTokens(), "IMDSv1 is off"),
+			node.Checked("hop limit", options.checkHopLimit(cfg.MaxHopLimit), "%d", options.hopLimit),
 		}
 	case cfg.EnforceIMDS:
 		return []node.Check{node.Checked("hop limit", err, "")}
 	}
 	return []node.Check{node.Unchecked("tokens required", err), node.Unchecked("hop limit", err)}
+}
+
+type metadataOptions struct {
+	hopLimit       int
+	tokensRequired bool
+}
+
+// errNotListed means that EC2 does not know the instance yet.
+var errNotListed = errors.New("ec2:DescribeInstances does not list this instance yet")
+
+// readOptions makes one attempt.
+func readOptions(ctx context.Context, client *ec2.Client, instance string) (metadataOptions, error) {
+	output, err := client.DescribeInstances(ctx, &ec2.DescribeInstancesInput{InstanceIds: []string{instance}})
+	if awserr.Code(err) == "InvalidInstanceID.NotFound" {
+		return metadataOptions{}, errNotListed
+	} else if err != nil {
+		return metadataOptions{}, awserr.Explain(err)
+	}
+	for _, reservation := range output.Reservations {
+		for _, found := range reservation.Instances {
+			if options := found.MetadataOptions; options != nil {
+				return metadataOptions{int(aws.ToInt32(options.HttpPutResponseHopLimit)), options.HttpTokens == types.HttpTokensStateRequired}, nil
+			}
+		}
+	}
+	return metadataOptions{}, errNotListed
+}
+
+// checkHopLimit returns an error if containers more than limit hops away can reach the role.
+func (o metadataOptions) checkHopLimit(limit int) error {
+	if o.hopLimit > limit {
+		return problem.New("the metadata hop limit is %d, above imds.max_hop_limit, so containers can take this instance's role", o.hopLimit).
+			WithRemedy("set HttpPutResponseHopLimit=%d in the launch template", limit)
+	}
+	return nil
+}
+
+// checkTokens returns an error if IMDSv1 is open.
+func (o metadataOptions) checkTokens() error {
+	if !o.tokensRequired {
+		return problem.New("metadata tokens are optional, so IMDSv1 is open").WithRemedy("set HttpTokens=required in the launch template")
+	}
+	return nil
 }

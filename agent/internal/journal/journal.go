@@ -71,7 +71,7 @@ func (j *Journal) Finish(outcome error) {
 	})
 	run := j.write()
 	var phases []string
-	for i, took := range Durations(run, run.Finished) {
+	for i, took := range run.Durations(run.Finished) {
 		phases = append(phases, run.Phases[i].Name+" "+took.Round(time.Millisecond).String())
 	}
 	summary := "done in"
@@ -93,15 +93,6 @@ func (j *Journal) Phase() string {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.run.Phase()
-}
-
-// Durations gives the length of each phase, with the last one lasting until end.
-func Durations(run state.Run, end time.Time) []time.Duration {
-	all := make([]time.Duration, len(run.Phases))
-	for i, phase := range slices.Backward(run.Phases) {
-		all[i], end = end.Sub(phase.Started), phase.Started
-	}
-	return all
 }
 
 func (j *Journal) change(apply func(*state.Run)) {

@@ -11,6 +11,7 @@ import (
 	"nodeagent/agent/internal/lifecycle"
 	"nodeagent/agent/internal/node"
 	"nodeagent/agent/internal/state"
+	"nodeagent/agent/internal/storage"
 	"nodeagent/internal/problem"
 )
 
@@ -47,14 +48,14 @@ func (h *Hook) StopHeartbeat() {
 // Continue is the only place that puts a node in service. Reaching it means that the health function, if
 // there is one, returned 0 in this very run. Before each attempt it checks that this still means
 // something: the volumes work, and the node has not begun to leave since it had that many departures.
-func (h *Hook) Continue(ctx context.Context, l node.Launch, departures int, checkVolumes func(node.Node) error) error {
+func (h *Hook) Continue(ctx context.Context, l node.Launch, departures int) error {
 	if !l.Due.Verdict {
-		return checkVolumes(l.Node)
+		return storage.CheckWorking(l.Node)
 	}
 	l.Journal.Enter("lifecycle")
 	err := h.action.ContinueLaunch(ctx, func() error {
 		// The volumes go first, since a look at a slow one takes long enough for the rest to change.
-		volumesErr := checkVolumes(l.Node)
+		volumesErr := storage.CheckWorking(l.Node)
 		if err := l.CheckNotLeaving(ctx); err != nil {
 			return err
 		}

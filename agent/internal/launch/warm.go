@@ -61,7 +61,7 @@ func isSpare(ctx context.Context, n node.Node) (spare bool, err error) {
 	defer cancel()
 	started, launching := time.Now(), n.Due(node.Request{}).Verdict && !n.Records.Read().Launched()
 	err = n.Wait.Until(ctx, poll.Every(lifecycle.TargetPace), func() error {
-		target, err := n.ReadTarget(ctx)
+		target, err := n.AwaitTarget(ctx)
 		if err != nil || target != "" || !launching {
 			spare = target.Warmed()
 			return err

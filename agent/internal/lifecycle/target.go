@@ -36,17 +36,6 @@ func SpotNotice(ctx context.Context, metadata *cloud.Metadata) (bool, error) {
 	return found, err
 }
 
-// AwaitTarget waits out a metadata service that is not answering.
-func AwaitTarget(ctx context.Context, metadata *cloud.Metadata, wait poll.Waiter) (target Target, err error) {
-	err = wait.Until(ctx, poll.Every(TargetPace), func() (err error) {
-		if target, err = ReadTarget(ctx, metadata); err != nil {
-			return poll.Pending("the target lifecycle state (%v)", err)
-		}
-		return nil
-	})
-	return target, err
-}
-
 // AwaitSpotNotice takes a metadata service that keeps failing to mean that there is none.
 func AwaitSpotNotice(ctx context.Context, metadata *cloud.Metadata, wait poll.Waiter) (found bool, err error) {
 	started := time.Now()

@@ -95,9 +95,15 @@ func (i Instance) values(written *config.Config, tags map[string]string) config.
 	return config.Values{NodeID: cmp.Or(written.NodeID, tags[written.NodeIDTag]), NodeIP: i.IP, Tags: tags}
 }
 
-// ReadTarget waits out a metadata service that is not answering.
-func (i Instance) ReadTarget(ctx context.Context) (lifecycle.Target, error) {
-	return lifecycle.AwaitTarget(ctx, i.Metadata, i.Wait)
+// AwaitTarget waits out a metadata service that is not answering.
+func (i Instance) AwaitTarget(ctx context.Context) (target lifecycle.Target, err error) {
+	err = i.Wait.Until(ctx, poll.Every(lifecycle.TargetPace), func() (err error) {
+		if target, err = lifecycle.ReadTarget(ctx, i.Metadata); err != nil {
+			return poll.Pending("the target lifecycle state (%v)", err)
+		}
+		return nil
+	})
+	return target, err
 }
 
 // CheckNotInReserve returns an error if the volumes are meant for another instance, or if that cannot be told.
@@ -116,7 +122,7 @@ func (i Instance) CheckStaying(ctx context.Context) error {
 	if err := i.CheckNotInReserve(); err != nil {
 		return err
 	}
-	target, err := i.ReadTarget(ctx)
+	target, err := i.AwaitTarget(ctx)
 	if err != nil {
 		return err
 	}

@@ -14,12 +14,6 @@ type Process struct {
 	Started string `json:"started"`
 }
 
-// Self is this process.
-func Self() Process {
-	_, started := readProcess(os.Getpid())
-	return Process{os.Getpid(), started}
-}
-
 // Alive is false for the zero value.
 func (p Process) Alive() bool {
 	_, started := readProcess(p.PID)
@@ -38,7 +32,10 @@ func (all Processes) WithoutSelf() Processes {
 }
 
 // WithSelf also drops those that have died.
-func (all Processes) WithSelf() Processes { return append(all.WithoutSelf(), Self()) }
+func (all Processes) WithSelf() Processes {
+	_, started := readProcess(os.Getpid())
+	return append(all.WithoutSelf(), Process{os.Getpid(), started})
+}
 
 // Running reports whether a command has not ended. It compares names, since after a reboot the id may be
 // another program's.

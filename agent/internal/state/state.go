@@ -4,6 +4,7 @@ package state
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -98,6 +99,15 @@ func (r Run) Phase() string {
 		return ""
 	}
 	return r.Phases[len(r.Phases)-1].Name
+}
+
+// Durations gives the length of each phase, with the last one lasting until end.
+func (r Run) Durations(end time.Time) []time.Duration {
+	all := make([]time.Duration, len(r.Phases))
+	for i, phase := range slices.Backward(r.Phases) {
+		all[i], end = end.Sub(phase.Started), phase.Started
+	}
+	return all
 }
 
 // For returns the state if it is this instance's, and otherwise a fresh one: an image baked from a

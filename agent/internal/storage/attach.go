@@ -21,7 +21,7 @@ var Feature = node.Feature{
 	PlanAttach: planAttach, Check: check, Tools: tools, Policy: policy, Variables: variables,
 }
 
-// Manager works on the node's volumes. Whoever changes them through it must be within Locked.
+// Manager works on the node's volumes. Whoever changes them through it must hold the volumes lock.
 func Manager(n node.Node) *volumes.Manager {
 	return &volumes.Manager{
 		EC2: n.AWS.EC2, InstanceID: n.InstanceID, Zone: n.Zone, NodeID: n.NodeID,
@@ -38,12 +38,12 @@ func filePaths(n node.Node) (paths []string) {
 	return paths
 }
 
-// Locked runs work while no other agent attaches, grows or detaches.
-func Locked(ctx context.Context, n node.Node, work func() error) error {
-	return locked(ctx, n, n.Records.Store.Lock, work)
+// locked runs work while no other agent attaches, grows or detaches.
+func locked(ctx context.Context, n node.Node, work func() error) error {
+	return lockedBy(ctx, n, n.Records.Store.Lock, work)
 }
 
-func locked(ctx context.Context, n node.Node, lock func(context.Context, string, poll.Waiter) (func(), error), work func() error) error {
+func lockedBy(ctx context.Context, n node.Node, lock func(context.Context, string, poll.Waiter) (func(), error), work func() error) error {
 	if err := host.CheckMountNamespace(); err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func attach(ctx context.Context, b node.Boot) error {
 		return nil
 	}
 	b.Journal.Enter("volumes")
-	return Locked(ctx, b.Node, func() error {
+	return locked(ctx, b.Node, func() error {
 		// Only now, since the agent that held the lock may have found the volumes, or handed them over.
 		if err := b.CheckNotInReserve(); err != nil {
 			return err
@@ -213,7 +213,7 @@ func ApplyOwners(ctx context.Context, n node.Node, names []string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, n.Config.Timeout)
 	defer cancel()
-	return Locked(ctx, n, func() error {
+	return locked(ctx, n, func() error {
 		for _, d := range disks(n) {
 			if !slices.Contains(names, d.Name) {
 				continue

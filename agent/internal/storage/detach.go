@@ -11,12 +11,12 @@ import (
 
 // Detach unmounts and detaches the volumes. The instance store stays, since no other instance can have it.
 func Detach(ctx context.Context, n node.Node) error {
-	return Locked(ctx, n, func() error { return detach(ctx, n, Specs(n)) })
+	return locked(ctx, n, func() error { return detach(ctx, n, Specs(n)) })
 }
 
 // DetachAfterDrain is Detach for the given volumes, and a stopped process does not hold it up.
 func DetachAfterDrain(ctx context.Context, n node.Node, specs []volumes.Spec) error {
-	return locked(ctx, n, n.Records.Store.Seize, func() error { return detach(ctx, n, specs) })
+	return lockedBy(ctx, n, n.Records.Store.Seize, func() error { return detach(ctx, n, specs) })
 }
 
 func detach(ctx context.Context, n node.Node, specs []volumes.Spec) error {

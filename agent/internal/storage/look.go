@@ -59,7 +59,7 @@ func growAll(ctx context.Context, n node.Node, notBefore map[string]time.Time) {
 		if !usage.Growable || time.Now().Before(notBefore[d.Name]) {
 			continue
 		}
-		err := Locked(ctx, n, func() error {
+		err := locked(ctx, n, func() error {
 			_, err := Manager(n).Grow(ctx, d.Spec, d.found)
 			return err
 		})
