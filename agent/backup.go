@@ -5,7 +5,6 @@ import (
 
 	"nodeagent/agent/internal/backup"
 	"nodeagent/agent/internal/host"
-	"nodeagent/agent/internal/node"
 )
 
 // BackupSet describes a set that was made.
@@ -24,12 +23,4 @@ func (a *Agent) Backup(ctx context.Context, wait bool) (*BackupSet, error) {
 		return nil, err
 	}
 	return backup.Run(ctx, n, wait)
-}
-
-// PlanBackup is Backup as a dry run.
-func (a *Agent) PlanBackup(ctx context.Context) (*Plan, error) {
-	return a.dryRun(ctx, "", func(ctx context.Context, n node.Node, p *Plan) (err error) {
-		p.Steps, err = backup.Plan(ctx, n)
-		return err
-	})
 }

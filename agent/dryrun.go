@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"nodeagent/agent/internal/backup"
 	"nodeagent/agent/internal/cloud"
 	"nodeagent/agent/internal/imds"
 	"nodeagent/agent/internal/node"
@@ -125,4 +126,12 @@ func (p *Plan) addAttach(ctx context.Context, n node.Node, request node.Request)
 		}
 	}
 	return request, nil
+}
+
+// PlanBackup is Backup as a dry run.
+func (a *Agent) PlanBackup(ctx context.Context) (*Plan, error) {
+	return a.dryRun(ctx, "", func(ctx context.Context, n node.Node, p *Plan) (err error) {
+		p.Steps, err = backup.Plan(ctx, n)
+		return err
+	})
 }

@@ -6,8 +6,11 @@ package volumes
 
 import (
 	"context"
+	"fmt"
 	"maps"
+	"os/user"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -162,4 +165,44 @@ func (m *Manager) setupSpec(v Spec, points map[string]string) setup.Spec {
 		Filesystem: v.Filesystem, NeverFormat: v.NeverFormat, MkfsOptions: v.MkfsOptions, Options: v.Options,
 		Owner: setup.Owner{Name: v.Owner.String(), IDs: filesystem.IDs{UID: uid, GID: gid}, Missing: missing}, Mode: v.Mode, Keep: m.Keep,
 	}
+}
+
+// Owner is a user and a group, each a name, a number, or empty to leave it as it is.
+type Owner struct{ User, Group string }
+
+func (o Owner) String() string {
+	if o.Group == "" {
+		return o.User
+	}
+	return o.User + ":" + o.Group
+}
+
+// Lookup returns the ids as chown takes them, with -1 for a part that is empty.
+func (o Owner) Lookup() (uid, gid int, err error) {
+	userID, groupID := o.User, o.Group
+	if isName(o.User) {
+		found, err := user.Lookup(o.User)
+		if err != nil {
+			return -1, -1, fmt.Errorf("there is no user %s yet", o.User)
+		}
+		userID = found.Uid
+	}
+	if isName(o.Group) {
+		found, err := user.LookupGroup(o.Group)
+		if err != nil {
+			return -1, -1, fmt.Errorf("there is no group %s yet", o.Group)
+		}
+		groupID = found.Gid
+	}
+	return numericID(userID), numericID(groupID), nil
+}
+
+func isName(part string) bool { return part != "" && numericID(part) < 0 }
+
+func numericID(part string) int {
+	id, err := strconv.ParseUint(part, 10, 32)
+	if err != nil {
+		return -1
+	}
+	return int(id)
 }

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -154,5 +156,42 @@ func (d *decoder) inspectTag(name, key string, value *yaml.Node) {
 	d.warnOfUnexpanded(key, name, "use placeholders in a tag's value only")
 	if value.Kind == yaml.ScalarNode && value.Value == "" {
 		d.warn(key, problem.New("it selects a tag whose value is empty").WithRemedy("check the template that wrote it"))
+	}
+}
+
+var (
+	regionPattern = regexp.MustCompile(`^[a-z]{2,4}(-[a-z]+)+-\d+$`)
+	kmsKeyPattern = regexp.MustCompile(`^(?:arn:[a-z-]+:kms:([a-z0-9-]+):\d{12}:(?:key|alias)/[\w/-]+|alias/[\w/-]+|mrk-[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})$`)
+)
+
+func (d *decoder) backup(key string, node *yaml.Node) {
+	b := &d.config.Backup
+	b.Enabled = true
+	d.section(keys{
+		"every":        d.duration(&b.Every),
+		"at":           d.timeOfDay(func(at time.Duration) { b.At, b.HasAt = at, true }),
+		"keep":         d.number(&b.Keep, maxCount),
+		"keep_daily":   d.number(&b.KeepDaily, maxCount),
+		"keep_weekly":  d.number(&b.KeepWeekly, maxCount),
+		"keep_monthly": d.number(&b.KeepMonthly, maxCount),
+		"before":       d.command(&b.Before),
+		"after":        d.command(&b.After),
+		"timeout":      d.duration(&b.Timeout),
+		"copy":         d.backupCopy,
+	})(key, node)
+}
+
+func (d *decoder) backupCopy(key string, node *yaml.Node) {
+	c := &d.config.Backup.Copy
+	d.section(keys{"region": d.text(&c.Region), "kms_key": d.text(&c.KMSKey), "keep": d.number(&c.Keep, maxCount)})(key, node)
+	if !regionPattern.MatchString(c.Region) {
+		d.fail("backup.copy.region", problem.New("%.40q is not a region", c.Region).WithRemedy("name the region to copy to, such as us-west-2"))
+	}
+	switch key := kmsKeyPattern.FindStringSubmatch(c.KMSKey); {
+	case c.KMSKey == "":
+	case key == nil:
+		d.fail("backup.copy.kms_key", problem.New("%.80q is not a KMS key", c.KMSKey).WithRemedy("give a key's id, its ARN, or an alias such as alias/backups"))
+	case key[1] != "" && key[1] != c.Region:
+		d.fail("backup.copy.kms_key", problem.New("the key is in %s", key[1]).WithRemedy("give a key in the region that backup.copy.region names"))
 	}
 }

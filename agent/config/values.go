@@ -153,3 +153,16 @@ func exists(owner volumes.Owner) bool {
 	_, _, err := owner.Lookup()
 	return err == nil
 }
+
+// timeOfDay takes no bare number: some YAML tools read an unquoted 13:30 in base 60, and write it back as 810.
+func (d *decoder) timeOfDay(set func(time.Duration)) reader {
+	return d.setting(func(s string) error {
+		for _, layout := range []string{"15:04", time.TimeOnly} {
+			if t, err := time.Parse(layout, s); err == nil {
+				set(t.Sub(t.Truncate(24 * time.Hour)))
+				return nil
+			}
+		}
+		return problem.New("%.40q is not a time of day", s).WithRemedy(`give hours and minutes in UTC, in quotes, from "00:00" to "23:59"`)
+	})
+}

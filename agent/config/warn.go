@@ -137,3 +137,17 @@ func isOneSlipFrom(a, b string) bool {
 	}
 	return len(a) <= 1 && len(b) <= 1 || len(a) == 2 && b == a[1:]+a[:1]
 }
+
+func (r *report) warnOfBackupMistakes() {
+	b := r.config.Backup
+	scheduled := map[string]bool{"at": b.HasAt, "keep": b.Keep > 0, "keep_daily": b.KeepDaily > 0, "keep_weekly": b.KeepWeekly > 0, "keep_monthly": b.KeepMonthly > 0, "copy": b.Copy.Region != ""}
+	for _, name := range slices.Sorted(maps.Keys(scheduled)) {
+		if scheduled[name] && b.Every == 0 {
+			r.warn("backup."+name, errors.New("it applies only to scheduled sets, and without backup.every there are none"))
+		}
+	}
+	if b.HasAt && b.Before != "" {
+		r.warn("backup.at", problem.New("backup.before runs on every node at the same time").
+			WithRemedy("if it stops or blocks the service, remove `at`, so that the cluster is not down at every backup"))
+	}
+}

@@ -118,3 +118,37 @@ func (st State) For(instanceID string) State {
 	}
 	return State{Version: version, InstanceID: instanceID}
 }
+
+// Facts is node.json: what must survive a reboot, beyond State.
+type Facts struct {
+	InstanceID string `json:"instance_id"`
+	// Prepared means that hooks.prepare has succeeded.
+	Prepared bool `json:"prepared,omitempty"`
+	// Launched means that a run has succeeded, and no hook or verdict has become due since.
+	// Ask Stored.Launched or Stored.Phase, which know what else counts.
+	Launched   bool      `json:"launched,omitempty"`
+	LaunchedAt time.Time `json:"launched_at,omitzero"`
+	// Relaunching means that Launched was true before the hooks became due again.
+	Relaunching bool `json:"relaunching,omitempty"`
+	// DNSRecord is the record that this instance has written, unless its volumes have been away since.
+	DNSRecord string `json:"dns_record,omitempty"`
+	// InstanceStore is nil unless the node should have one.
+	InstanceStore *Volume `json:"instance_store,omitempty"`
+
+	// The rest repeats the config, which `status` may not be allowed to read.
+	// KnowsConfig is false after an upgrade, until a command has read it.
+	KnowsConfig bool `json:"knows_config,omitempty"`
+	HasCheck    bool `json:"has_check,omitempty"`
+	HasName     bool `json:"has_name,omitempty"`
+	// ReadOnly names the volumes that are meant to be.
+	ReadOnly []string `json:"read_only,omitempty"`
+}
+
+// forState returns the facts if they are of the state's instance, and otherwise what the state implies,
+// as after an upgrade from a release that kept none.
+func (f Facts) forState(st State) Facts {
+	if f.InstanceID == st.InstanceID && f.InstanceID != "" {
+		return f
+	}
+	return Facts{InstanceID: st.InstanceID, Launched: st.Continued || st.Runs["run"].Succeeded()}
+}

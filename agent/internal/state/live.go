@@ -2,40 +2,6 @@ package state
 
 import "time"
 
-// Facts is node.json: what must survive a reboot, beyond State.
-type Facts struct {
-	InstanceID string `json:"instance_id"`
-	// Prepared means that hooks.prepare has succeeded.
-	Prepared bool `json:"prepared,omitempty"`
-	// Launched means that a run has succeeded, and no hook or verdict has become due since.
-	// Ask Stored.Launched or Stored.Phase, which know what else counts.
-	Launched   bool      `json:"launched,omitempty"`
-	LaunchedAt time.Time `json:"launched_at,omitzero"`
-	// Relaunching means that Launched was true before the hooks became due again.
-	Relaunching bool `json:"relaunching,omitempty"`
-	// DNSRecord is the record that this instance has written, unless its volumes have been away since.
-	DNSRecord string `json:"dns_record,omitempty"`
-	// InstanceStore is nil unless the node should have one.
-	InstanceStore *Volume `json:"instance_store,omitempty"`
-
-	// The rest repeats the config, which `status` may not be allowed to read.
-	// KnowsConfig is false after an upgrade, until a command has read it.
-	KnowsConfig bool `json:"knows_config,omitempty"`
-	HasCheck    bool `json:"has_check,omitempty"`
-	HasName     bool `json:"has_name,omitempty"`
-	// ReadOnly names the volumes that are meant to be.
-	ReadOnly []string `json:"read_only,omitempty"`
-}
-
-// forState returns the facts if they are of the state's instance, and otherwise what the state implies,
-// as after an upgrade from a release that kept none.
-func (f Facts) forState(st State) Facts {
-	if f.InstanceID == st.InstanceID && f.InstanceID != "" {
-		return f
-	}
-	return Facts{InstanceID: st.InstanceID, Launched: st.Continued || st.Runs["run"].Succeeded()}
-}
-
 // Live is live.json: what the agents of this boot tell each other.
 type Live struct {
 	Region string `json:"region,omitempty"`
@@ -75,4 +41,23 @@ type Check struct {
 	// Failures counts those in a row, and Failing means that they are enough.
 	Failures int  `json:"failures"`
 	Failing  bool `json:"failing"`
+}
+
+// Backup is how the backups are going. Its times are by EC2's clock.
+type Backup struct {
+	// Every is zero without a schedule.
+	Every time.Duration `json:"every,omitempty"`
+	// Newest is when the newest complete set of all the node's volumes was made.
+	Newest time.Time `json:"newest,omitzero"`
+	// Error is why the latest attempt failed.
+	Error string `json:"error,omitempty"`
+	// PruneError is why an old set or copy could not be deleted. It is a warning: the backups work.
+	PruneError string `json:"prune_error,omitempty"`
+
+	// CopyRegion is empty without backup.copy.
+	CopyRegion string `json:"copy_region,omitempty"`
+	// NewestCopy is the time of the newest set that has a complete copy, and UncopiedSince that of the next set.
+	NewestCopy    time.Time `json:"newest_copy,omitzero"`
+	UncopiedSince time.Time `json:"uncopied_since,omitzero"`
+	CopyError     string    `json:"copy_error,omitempty"`
 }
