@@ -70,7 +70,7 @@ func (a *Agent) PlanDetach(ctx context.Context) (*Plan, error) {
 
 // dryRun returns a plan once the node is known, along with the error that the real run would end in.
 func (a *Agent) dryRun(ctx context.Context, hook string, fill func(context.Context, node.Node, *Plan) error) (*Plan, error) {
-	ctx, cancel := context.WithTimeout(cloud.Impatient(ctx), min(a.config.Timeout, dryRunTimeout))
+	ctx, cancel := context.WithTimeout(cloud.WithFailFast(ctx), min(a.config.Timeout, dryRunTimeout))
 	defer cancel()
 	n, err := a.lookUp(ctx, hook)
 	if err != nil {

@@ -124,7 +124,7 @@ func ReadStatus() (*Status, error) {
 	}
 	s.Leader, s.Files = now.Leads(), files.Faults(state.System, s.InstanceID)
 	if now.Phase() == state.InReserve {
-		s.InReserveFor = now.Handover.Newcomer
+		s.InReserveFor = now.Handover.NewInstance
 	}
 	if s.Command != "" {
 		s.describe(now.Saved.Runs[s.Command])

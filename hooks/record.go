@@ -23,8 +23,8 @@ type record struct{ dir, name string }
 
 func (r record) path() string { return filepath.Join(r.dir, r.name+".json") }
 
-// lockPatience is far more than a read and a write in memory take.
-const lockPatience = 500 * time.Millisecond
+// maxLockWait is far more than a read and a write in memory take.
+const maxLockWait = 500 * time.Millisecond
 
 // locked makes a read and a write one step. The lock is never held while waiting, so a holder that keeps
 // it is stopped. The step then goes ahead without it, since a drain must not wait for that.
@@ -34,7 +34,7 @@ func (r record) locked(do func() error) error {
 		return err
 	}
 	defer dir.Close()
-	for started := time.Now(); time.Since(started) < lockPatience; time.Sleep(time.Millisecond) {
+	for started := time.Now(); time.Since(started) < maxLockWait; time.Sleep(time.Millisecond) {
 		if unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
 			break
 		}
@@ -59,9 +59,9 @@ func (r record) write(s session) error {
 	return renameio.WriteFile(r.path(), data, 0o600, renameio.WithTempDir(r.dir))
 }
 
-// ifUndisturbed calls do unless another agent has begun to end the session. A trap can turn that
+// unlessEnding calls do unless another agent has begun to end the session. A trap can turn that
 // agent's signal into any status, so a status counts only in here.
-func (r record) ifUndisturbed(s session, do func() error) error {
+func (r record) unlessEnding(s session, do func() error) error {
 	return r.locked(func() error {
 		if now, found := r.read(); !found || now.Leader != s.Leader || now.Ending {
 			return errEndedByOther

@@ -130,7 +130,7 @@ func (b *bash) release() {
 
 // confirm turns a step's status of 0 into a success, by way of do, or into an error.
 func (b *bash) confirm(step string, do func() error) error {
-	err := b.record.ifUndisturbed(b.session, do)
+	err := b.record.unlessEnding(b.session, do)
 	if errors.Is(err, errEndedByOther) {
 		return b.fail(step, err.Error())
 	}
@@ -139,7 +139,7 @@ func (b *bash) confirm(step string, do func() error) error {
 
 // fail ends all that the step started.
 func (b *bash) fail(step, how string) error {
-	if err := b.record.ifUndisturbed(b.session, func() error { return nil }); errors.Is(err, errEndedByOther) {
+	if err := b.record.unlessEnding(b.session, func() error { return nil }); errors.Is(err, errEndedByOther) {
 		how = err.Error()
 	}
 	b.end()

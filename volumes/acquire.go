@@ -27,8 +27,8 @@ const (
 	// handoverPace is the first pause while the holder is seen detaching, which most do within 4 s. It grows
 	// by a twentieth of the time since, so a detach that sticks costs the account few calls.
 	handoverPace = 100 * time.Millisecond
-	// readyPatience is how long a ready node polls as if its wait had just begun.
-	readyPatience = 10 * time.Minute
+	// readyFastPolling is how long a ready node polls as if its wait had just begun.
+	readyFastPolling = 10 * time.Minute
 	// staleReads is how long EC2 may go on hiding an attachment that it has accepted.
 	staleReads = 10 * time.Second
 	// attachTries is how often an accepted attach may fall back before it counts as failed.
@@ -48,9 +48,9 @@ type acquisition struct {
 	// detachSeen is when a holder was first seen letting go, or last did.
 	detachSeen time.Time
 	nextCall   time.Time
-	// trouble is the passing error, if any, from the latest round of calls.
-	trouble   error
-	throttled int
+	// transientErr is the passing error, if any, from the latest round of calls.
+	transientErr error
+	throttled    int
 	// retryAttach skips a describe when nothing stood in the way but the rate limit.
 	retryAttach bool
 	// resolved means that every claim has named one usable volume.
@@ -84,7 +84,7 @@ func (m *Manager) acquire(ctx context.Context, all claims, points map[string]str
 		if len(handed) == len(all) {
 			return nil
 		}
-		return poll.Pending("%s", a.awaited())
+		return poll.Pending("%s", a.waitReason())
 	})
 	if errors.Is(err, poll.ErrTimeout) && slices.ContainsFunc(all.absent(), func(c *claim) bool { return c.accepted > 0 }) {
 		return problem.New("%w", err).WithRemedy("when an attach never ends, %s", kmsHint)
@@ -121,7 +121,7 @@ func (a *acquisition) callEC2(ctx context.Context) error {
 	if err != nil && !ebs.Retryable(err) {
 		return err
 	}
-	a.trouble = err
+	a.transientErr = err
 	pause := a.usualPause()
 	if awserr.Throttled(err) {
 		pause = max(pause, min(pause<<a.throttled/2, longestBackoff-pause))
@@ -141,7 +141,7 @@ func (a *acquisition) callEC2(ctx context.Context) error {
 }
 
 func (a *acquisition) usualPause() time.Duration {
-	if a.ReadySince != nil && time.Since(a.ReadySince()) < readyPatience {
+	if a.ReadySince != nil && time.Since(a.ReadySince()) < readyFastPolling {
 		return poll.API(0)
 	}
 	return poll.API(time.Since(a.started))
@@ -211,15 +211,15 @@ func (a *acquisition) ours(c *claim) bool {
 	return c.disk != "" || c.justAccepted() || attachment != nil && attachment.State != "detaching"
 }
 
-// awaited says what stands between now and having every disk.
-func (a *acquisition) awaited() string {
+// waitReason says what stands between now and having every disk.
+func (a *acquisition) waitReason() string {
 	var reasons, attaching []string
 	for _, c := range a.all.absent() {
 		switch {
 		case a.ours(c):
 			attaching = append(attaching, c.id)
-		case c.record == nil && a.trouble == nil:
-			reasons = append(reasons, c.sought())
+		case c.record == nil && a.transientErr == nil:
+			reasons = append(reasons, c.describeSelector())
 		case c.record == nil:
 		case len(c.record.Attachments) > 0:
 			holder := c.record.Attachments[0]
@@ -235,8 +235,8 @@ func (a *acquisition) awaited() string {
 	if len(attaching) > 0 {
 		reasons = append(reasons, strings.Join(attaching, ", ")+" to finish attaching")
 	}
-	if a.trouble != nil {
-		reasons = append(reasons, fmt.Sprintf("EC2 (%v)", a.trouble))
+	if a.transientErr != nil {
+		reasons = append(reasons, fmt.Sprintf("EC2 (%v)", a.transientErr))
 	}
 	return cmp.Or(strings.Join(reasons, "; "), "EC2 to accept the attach")
 }

@@ -47,7 +47,7 @@ func (m *Manager) Attach(ctx context.Context, specs []Spec) (map[string]Ready, e
 	for _, v := range specs {
 		mounted[v.Name] = make(chan struct{})
 	}
-	err := m.acquire(waiting, m.arrivals(ctx, specs), points, func(c claim) {
+	err := m.acquire(waiting, m.attachClaims(ctx, specs), points, func(c claim) {
 		jobs.Go(func() {
 			for _, parent := range parents[c.Name] {
 				select {

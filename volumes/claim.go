@@ -52,8 +52,8 @@ func newClaims(specs []Spec) claims {
 	return all
 }
 
-// arrivals is newClaims for volumes about to be used, where a disk that is here may yet be the wrong one.
-func (m *Manager) arrivals(ctx context.Context, specs []Spec) claims {
+// attachClaims is newClaims for volumes about to be used, where a disk that is here may yet be the wrong one.
+func (m *Manager) attachClaims(ctx context.Context, specs []Spec) claims {
 	all := newClaims(specs)
 	for _, c := range all {
 		if c.departed = m.Intents.Departure(c.id); !c.departed.IsZero() || c.disk != "" && !c.Attachable() && m.hasMoved(ctx, c) {
@@ -110,8 +110,8 @@ func (c *claim) selector() ebs.Selector {
 	return ebs.Selector{ID: c.ID, Tags: c.Tags, Device: c.Device}
 }
 
-// sought says what a claim that matches nothing is looking for.
-func (c *claim) sought() string {
+// describeSelector says what a claim that matches nothing is looking for.
+func (c *claim) describeSelector() string {
 	switch {
 	case c.id != "":
 		return fmt.Sprintf("%s to exist in this region", c)
@@ -123,11 +123,11 @@ func (c *claim) sought() string {
 		tags = append(tags, key+"="+value)
 	}
 	slices.Sort(tags)
-	sought := fmt.Sprintf("%s to exist with the tags %s", c, strings.Join(tags, ", "))
+	describeSelector := fmt.Sprintf("%s to exist with the tags %s", c, strings.Join(tags, ", "))
 	if len(c.ignored) > 0 {
-		sought += " (" + strings.Join(c.ignored, ", ") + ")"
+		describeSelector += " (" + strings.Join(c.ignored, ", ") + ")"
 	}
-	return sought
+	return describeSelector
 }
 
 func (all claims) absent() claims {
@@ -187,8 +187,8 @@ func (m *Manager) describe(ctx context.Context, c *claim) error {
 	})
 }
 
-// worst prefers an error that will not pass.
-func worst(failures []error) error {
+// firstLasting prefers an error that will not pass.
+func firstLasting(failures []error) error {
 	if lasting := slices.IndexFunc(failures, func(err error) bool { return err != nil && !ebs.Retryable(err) }); lasting >= 0 {
 		return failures[lasting]
 	}

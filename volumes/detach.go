@@ -28,8 +28,8 @@ const (
 	exitPace = 50 * time.Millisecond
 )
 
-// A departure is the plan for letting go of one volume.
-type departure struct {
+// A detachPlan is the plan for letting go of one volume.
+type detachPlan struct {
 	*claim
 	setup.Plan
 	devices blockdev.Devices
@@ -48,13 +48,13 @@ func (m *Manager) PlanDetach(ctx context.Context, specs []Spec) ([]Plan, error) 
 	if err != nil {
 		return nil, err
 	}
-	departures, err := m.planDepartures(all)
+	detachPlans, err := m.planDetaches(all)
 	if err != nil {
 		return nil, err
 	}
 	var plans []Plan
 	var problems []error
-	for _, d := range departures {
+	for _, d := range detachPlans {
 		if d.obstacle == nil && d.Has(actionDetach) {
 			d.obstacle = permission(m.ebs().Detach(ctx, d.id, true))
 		}
@@ -70,10 +70,10 @@ func (m *Manager) Detach(ctx context.Context, specs []Spec) error {
 	if err != nil {
 		return err
 	}
-	var departures []departure
+	var detachPlans []detachPlan
 	err = m.retryWhileBusy(ctx, func() (err error) {
-		departures, err = m.planDepartures(all)
-		for _, d := range departures {
+		detachPlans, err = m.planDetaches(all)
+		for _, d := range detachPlans {
 			err = errors.Join(err, d.withName(d.obstacle))
 		}
 		return err
@@ -81,12 +81,12 @@ func (m *Manager) Detach(ctx context.Context, specs []Spec) error {
 	if err != nil {
 		return err
 	}
-	if err := m.unmountAll(ctx, departures); err != nil {
+	if err := m.unmountAll(ctx, detachPlans); err != nil {
 		return err
 	}
 	var lines []fstab.Entry
 	var leaving claims
-	for _, d := range departures {
+	for _, d := range detachPlans {
 		if d.Has(setup.ActionFstab) {
 			lines = append(lines, fstab.Entry{Mount: d.point})
 		}
@@ -141,8 +141,8 @@ func (m *Manager) findOurs(ctx context.Context, specs []Spec) (claims, error) {
 	return all, err
 }
 
-// planDepartures returns children before their parents.
-func (m *Manager) planDepartures(all claims) ([]departure, error) {
+// planDetaches returns children before their parents.
+func (m *Manager) planDetaches(all claims) ([]detachPlan, error) {
 	mounts, err := filesystem.Mounts()
 	if err != nil {
 		return nil, err
@@ -151,24 +151,24 @@ func (m *Manager) planDepartures(all claims) ([]departure, error) {
 	if err != nil {
 		m.Wait.Log.Warnf("any lines stay in /etc/fstab: %v", err)
 	}
-	var departures []departure
+	var detachPlans []detachPlan
 	for _, c := range all {
-		d := newDeparture(c, mounts, table)
+		d := newDetachPlan(c, mounts, table)
 		if c.disk != "" || m.attachment(c) != nil {
 			d.Add(actionDetach, "from %s", m.InstanceID)
 		}
-		departures = append(departures, d)
+		detachPlans = append(detachPlans, d)
 	}
 	for _, store := range m.storesBelow(all.specs()) {
-		departures = append(departures, newDeparture(store, mounts, table))
+		detachPlans = append(detachPlans, newDetachPlan(store, mounts, table))
 	}
-	findObstacles(departures, mounts)
-	slices.SortStableFunc(departures, func(a, b departure) int { return cmp.Compare(b.point, a.point) })
-	return departures, nil
+	findObstacles(detachPlans, mounts)
+	slices.SortStableFunc(detachPlans, func(a, b detachPlan) int { return cmp.Compare(b.point, a.point) })
+	return detachPlans, nil
 }
 
-func newDeparture(c *claim, mounts filesystem.Table, table fstab.Table) departure {
-	d := departure{claim: c, devices: blockdev.List(c.disk)}
+func newDetachPlan(c *claim, mounts filesystem.Table, table fstab.Table) detachPlan {
+	d := detachPlan{claim: c, devices: blockdev.List(c.disk)}
 	if c.Mount == "" {
 		return d
 	}
@@ -212,11 +212,11 @@ func (m *Manager) release(ctx context.Context, leaving claims) error {
 				m.waiterFor(c.Name).Log.Infof("detaching %s", c.id)
 			}
 		}
-		trouble := worst(failures)
-		if trouble != nil && !ebs.Retryable(trouble) {
-			return trouble
+		transientErr := firstLasting(failures)
+		if transientErr != nil && !ebs.Retryable(transientErr) {
+			return transientErr
 		}
-		return m.confirmGone(ctx, leaving, trouble)
+		return m.confirmGone(ctx, leaving, transientErr)
 	})
 }
 
@@ -239,8 +239,8 @@ func (m *Manager) noteDepartures(leaving claims) {
 	}
 }
 
-// confirmGone gives trouble, if there is any, as the reason why a volume is still here.
-func (m *Manager) confirmGone(ctx context.Context, leaving claims, trouble error) error {
+// confirmGone gives transientErr, if there is any, as the reason why a volume is still here.
+func (m *Manager) confirmGone(ctx context.Context, leaving claims, transientErr error) error {
 	matches, err := m.find(ctx, leaving)
 	if err != nil {
 		return err
@@ -248,7 +248,7 @@ func (m *Manager) confirmGone(ctx context.Context, leaving claims, trouble error
 	here := blockdev.BySerial()
 	for i, c := range leaving {
 		if here[c.id] != "" || len(matches[i]) > 0 && matches[i][0].AttachmentTo(m.InstanceID) != nil {
-			return cmp.Or(trouble, poll.Pending("%s to finish detaching", c))
+			return cmp.Or(transientErr, poll.Pending("%s to finish detaching", c))
 		}
 		// The kernel will give that name to the next disk.
 		if target, _ := os.Readlink(c.Device); target == "/dev/"+c.disk {

@@ -53,7 +53,7 @@ func (c *claim) report(d setup.Plan, err error) Plan {
 
 // PlanAttach makes Attach's decisions without acting on them, and returns the error that it foresees.
 func (m *Manager) PlanAttach(ctx context.Context, specs []Spec) ([]Plan, error) {
-	all, points := m.arrivals(ctx, specs), m.allMountPoints(specs)
+	all, points := m.attachClaims(ctx, specs), m.allMountPoints(specs)
 	problems := make([]error, len(all))
 	if len(all.absent()) > 0 {
 		var err error
@@ -83,7 +83,7 @@ func (all claims) checkTogether(points map[string]string) error {
 // Rehearse reports whether another instance holds any of the volumes. If so, its error is what else would
 // stop Attach once that has let go. It changes nothing, and needs no lock.
 func (m *Manager) Rehearse(ctx context.Context, specs []Spec) (held bool, err error) {
-	all, points := m.arrivals(ctx, specs), m.allMountPoints(specs)
+	all, points := m.attachClaims(ctx, specs), m.allMountPoints(specs)
 	if len(all.absent()) == 0 {
 		return false, nil
 	}
@@ -120,7 +120,7 @@ func (m *Manager) resolveEach(ctx context.Context, all claims) ([]error, error) 
 	problems := make([]error, len(all))
 	for i, c := range all {
 		if problems[i] = m.choose(c, matches[i]); problems[i] == nil && c.record == nil && c.disk == "" {
-			problems[i] = fmt.Errorf("nothing matches, so a run would have %w waiting for %s", poll.ErrTimeout, c.sought())
+			problems[i] = fmt.Errorf("nothing matches, so a run would have %w waiting for %s", poll.ErrTimeout, c.describeSelector())
 		}
 	}
 	m.locate(all)
@@ -197,7 +197,7 @@ type Finding struct {
 
 // Survey asks EC2 about each volume, and reads no disk.
 func (m *Manager) Survey(ctx context.Context, specs []Spec) ([]Finding, error) {
-	all := m.arrivals(ctx, specs)
+	all := m.attachClaims(ctx, specs)
 	problems, err := m.resolveEach(ctx, all)
 	if err != nil {
 		return nil, err

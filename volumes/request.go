@@ -40,7 +40,7 @@ func (a *acquisition) requestInOrder(ctx context.Context, wanted claims) error {
 		}
 	}
 	calls.Wait()
-	return worst(failures)
+	return firstLasting(failures)
 }
 
 // request asks for a volume if it is free.

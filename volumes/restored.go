@@ -70,7 +70,7 @@ func (m *Manager) confirmUnmixed(ctx context.Context, all claims) error {
 	if err := checkUnmixed(all.records()); err != nil || !slices.ContainsFunc(all, func(c *claim) bool { return c.id != c.LastID }) {
 		return err
 	}
-	leftOut := slices.DeleteFunc(newClaims(m.besides(all.specs())), func(c *claim) bool { return c.LastID == "" })
+	leftOut := slices.DeleteFunc(newClaims(m.otherSpecs(all.specs())), func(c *claim) bool { return c.LastID == "" })
 	mayJoinOld := len(leftOut) > 0 && slices.ContainsFunc(all, func(c *claim) bool { return c.byTags() })
 	if !mayJoinOld && (len(all)+len(leftOut) < 2 || !slices.ContainsFunc(all.records(), isRestored)) {
 		return nil

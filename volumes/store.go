@@ -82,7 +82,7 @@ func (m *Manager) storeSpec(v Spec) setup.Spec {
 
 // storesBelow returns the instance store if it is mounted below one of the volumes, which it would keep busy.
 func (m *Manager) storesBelow(specs []Spec) (stores claims) {
-	for _, v := range m.besides(specs) {
+	for _, v := range m.otherSpecs(specs) {
 		if v.Device == "" && len(Parents(append(slices.Clone(specs), v))[v.Name]) > 0 {
 			stores = append(stores, &claim{Spec: v, id: storeID, disk: blockdev.Whole(blockdev.StoreDisks())})
 		}

@@ -14,11 +14,11 @@ import (
 )
 
 // findObstacles notes what keeps each volume in use.
-func findObstacles(departures []departure, mounts filesystem.Table) {
+func findObstacles(detachPlans []detachPlan, mounts filesystem.Table) {
 	open := filesystem.OpenFiles()
-	for i := range departures {
-		d := &departures[i]
-		if d.obstacle = d.mountObstacle(mounts, departures); d.obstacle != nil {
+	for i := range detachPlans {
+		d := &detachPlans[i]
+		if d.obstacle = d.mountObstacle(mounts, detachPlans); d.obstacle != nil {
 			continue
 		}
 		var paths []string
@@ -34,10 +34,10 @@ func findObstacles(departures []departure, mounts filesystem.Table) {
 	}
 }
 
-func (d *departure) mountObstacle(mounts filesystem.Table, all []departure) error {
+func (d *detachPlan) mountObstacle(mounts filesystem.Table, all []detachPlan) error {
 	for _, mounted := range mounts {
 		ours := d.devices.Has(mounted.Device)
-		leavesToo := slices.ContainsFunc(all, func(other departure) bool {
+		leavesToo := slices.ContainsFunc(all, func(other detachPlan) bool {
 			return other.point == mounted.Point && (other.mounted != nil || other.triggered)
 		})
 		switch {
@@ -54,14 +54,14 @@ func (d *departure) mountObstacle(mounts filesystem.Table, all []departure) erro
 }
 
 // unmountAll works side by side, children before their parents. After a failure it mounts them all again.
-func (m *Manager) unmountAll(ctx context.Context, departures []departure) error {
+func (m *Manager) unmountAll(ctx context.Context, detachPlans []detachPlan) error {
 	var unmounts sync.WaitGroup
-	failures, done := make([]error, len(departures)), make([]chan struct{}, len(departures))
-	for i, d := range departures {
+	failures, done := make([]error, len(detachPlans)), make([]chan struct{}, len(detachPlans))
+	for i, d := range detachPlans {
 		done[i] = make(chan struct{})
 		unmounts.Go(func() {
 			defer close(done[i])
-			for j, earlier := range departures[:i] {
+			for j, earlier := range detachPlans[:i] {
 				if d.point == "" || !filesystem.Below(earlier.point, d.point) {
 					continue
 				}
@@ -75,12 +75,12 @@ func (m *Manager) unmountAll(ctx context.Context, departures []departure) error 
 	}
 	unmounts.Wait()
 	if i := slices.IndexFunc(failures, func(err error) bool { return err != nil }); i >= 0 {
-		return errors.Join(problem.New("every volume stays attached: %w", failures[i]), m.remount(ctx, departures))
+		return errors.Join(problem.New("every volume stays attached: %w", failures[i]), m.remount(ctx, detachPlans))
 	}
 	return nil
 }
 
-func (m *Manager) unmount(ctx context.Context, d departure) error {
+func (m *Manager) unmount(ctx context.Context, d detachPlan) error {
 	m.logWarnings(d.Name, d.Plan)
 	if d.mounted != nil {
 		m.waiterFor(d.Name).Log.Infof("%s %s", actionUnmount, d.point)
@@ -109,7 +109,7 @@ func stopAutomount(ctx context.Context, point string) error {
 }
 
 // checkUnclaimed finds the users that show only once our own mount has gone.
-func (d *departure) checkUnclaimed() error {
+func (d *detachPlan) checkUnclaimed() error {
 	for _, device := range slices.Backward(d.devices) {
 		if !blockdev.Claimed(device.Path) {
 			continue
@@ -123,12 +123,12 @@ func (d *departure) checkUnclaimed() error {
 }
 
 // remount undoes the unmounts of a detach that cannot go on.
-func (m *Manager) remount(ctx context.Context, departures []departure) error {
+func (m *Manager) remount(ctx context.Context, detachPlans []detachPlan) error {
 	mounts, err := filesystem.Mounts()
 	if err != nil {
 		return err
 	}
-	for _, d := range slices.Backward(departures) {
+	for _, d := range slices.Backward(detachPlans) {
 		if d.mounted == nil || mounts.At(d.point) != nil {
 			continue
 		}

@@ -138,8 +138,8 @@ type Manager struct {
 
 func (m *Manager) ebs() ebs.Client { return ebs.Client{EC2: m.EC2, Instance: m.InstanceID} }
 
-// besides returns the configured volumes that are not among specs.
-func (m *Manager) besides(specs []Spec) []Spec {
+// otherSpecs returns the configured volumes that are not among specs.
+func (m *Manager) otherSpecs(specs []Spec) []Spec {
 	return slices.DeleteFunc(slices.Clone(m.Configured), func(v Spec) bool {
 		return slices.ContainsFunc(specs, func(given Spec) bool { return given.Name == v.Name })
 	})
@@ -147,7 +147,7 @@ func (m *Manager) besides(specs []Spec) []Spec {
 
 // allMountPoints is mountPoints for specs and the rest of the node's volumes.
 func (m *Manager) allMountPoints(specs []Spec) map[string]string {
-	return mountPoints(slices.Concat(specs, m.besides(specs)))
+	return mountPoints(slices.Concat(specs, m.otherSpecs(specs)))
 }
 
 // waiterFor logs under a volume's name.

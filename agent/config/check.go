@@ -180,9 +180,9 @@ func (r *report) checkHooks() {
 		r.fail("hooks.sha256", errors.New("it is not the 64 hex digits that sha256sum prints"))
 	}
 	// With nothing to run, variables that cannot be passed do no harm.
-	complain := r.fail
+	note := r.fail
 	if h.Script == "" && len(r.config.commands()) == 0 {
-		complain = r.warn
+		note = r.warn
 	}
 	const remedy = "deliver large values through `files`"
 	total := 0
@@ -194,7 +194,7 @@ func (r *report) checkHooks() {
 		case strings.Contains(h.Env[name], "\x00"):
 			r.fail("hooks.env."+name, errors.New("a variable cannot hold a NUL"))
 		case size > maxVariable:
-			complain("hooks.env."+name, problem.New("it is too long: Linux starts no program with a variable over 128 KiB").WithRemedy(remedy))
+			note("hooks.env."+name, problem.New("it is too long: Linux starts no program with a variable over 128 KiB").WithRemedy(remedy))
 		}
 	}
 	if total > maxSize {

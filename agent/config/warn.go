@@ -96,19 +96,19 @@ var (
 func (r *report) warnOfMistypedPlaceholders(key, text string) {
 	// Other programs read these, and have their own uses for braces.
 	foreign := strings.HasPrefix(key, "hooks.env.") || strings.HasPrefix(key, "files[") && strings.HasSuffix(key, ".content")
-	said := map[string]bool{}
+	warned := map[string]bool{}
 	for _, typed := range bracedWord.FindAllString(text, -1) {
 		// Closing braces beyond the opening ones belong to the text around it.
 		typed = typed[:min(len(typed), strings.Index(typed, "}")+strings.Count(typed, "{"))]
 		meant := meantPlaceholder(strings.Trim(typed, "${} "))
 		switch {
-		case typed == meant || len(typed) > maxTypo || said[typed] || foreign && (meant == "" || typed[0] == '$'):
+		case typed == meant || len(typed) > maxTypo || warned[typed] || foreign && (meant == "" || typed[0] == '$'):
 		case meant == "":
 			r.warn(key, problem.New("%s is not a placeholder, and stays as typed", typed).WithRemedy("the placeholders are {node_id}, {node_ip} and {tag:KEY}"))
 		default:
 			r.warn(key, problem.New("%s looks like a mistyped placeholder", typed).WithRemedy("write %s", meant))
 		}
-		said[typed] = true
+		warned[typed] = true
 	}
 }
 
@@ -119,16 +119,16 @@ func meantPlaceholder(word string) string {
 	}
 	letters := separators.Replace(strings.ToLower(word))
 	switch {
-	case strings.Contains(letters, "p") && isOneSlipFrom(letters, "nodeip"):
+	case strings.Contains(letters, "p") && isOneEditFrom(letters, "nodeip"):
 		return "{node_ip}"
-	case isOneSlipFrom(letters, "nodeid"):
+	case isOneEditFrom(letters, "nodeid"):
 		return "{node_id}"
 	}
 	return ""
 }
 
-// isOneSlipFrom allows one letter that is added, missing or wrong, or two that have changed places.
-func isOneSlipFrom(a, b string) bool {
+// isOneEditFrom allows one letter that is added, missing or wrong, or two that have changed places.
+func isOneEditFrom(a, b string) bool {
 	for a != "" && b != "" && a[0] == b[0] {
 		a, b = a[1:], b[1:]
 	}

@@ -37,8 +37,8 @@ func OpenDir(path string, create bool) (*os.File, error) {
 	names := split(path)
 	for i, name := range names {
 		// What root would make below a user's link is not that user's, and the next walk would refuse it.
-		err := w.step(name, create && len(w.steered) == 0)
-		if len(w.steered) > 0 && (err == nil && !w.ownedBySteerers() || errors.Is(err, fs.ErrNotExist)) {
+		err := w.step(name, create && len(w.userLinks) == 0)
+		if len(w.userLinks) > 0 && (err == nil && !w.ownedByLinkUsers() || errors.Is(err, fs.ErrNotExist)) {
 			return nil, w.refusal(path, err, names[i+1:])
 		}
 		if err != nil {
@@ -64,9 +64,9 @@ type userLink struct {
 
 type walk struct {
 	// dirs runs from the root to where the walk stands.
-	dirs    []directory
-	links   int
-	steered []userLink
+	dirs      []directory
+	links     int
+	userLinks []userLink
 	// missing is the path that the last failed step did not find.
 	missing string
 }
@@ -149,20 +149,20 @@ func (w *walk) follow(link, target string, owner uint32) error {
 
 func (w *walk) noteControl(link string, user uint32) {
 	if user != 0 && int(user) != os.Geteuid() {
-		w.steered = append(w.steered, userLink{link, user})
+		w.userLinks = append(w.userLinks, userLink{link, user})
 	}
 }
 
-func (w *walk) ownedBySteerers() bool {
-	return !slices.ContainsFunc(w.steered, func(l userLink) bool { return l.user != w.top().owner })
+func (w *walk) ownedByLinkUsers() bool {
+	return !slices.ContainsFunc(w.userLinks, func(l userLink) bool { return l.user != w.top().owner })
 }
 
 // refusal explains a step that ended in another user's directory, or that failed to find one.
 func (w *walk) refusal(path string, failure error, rest []string) error {
-	reached, link := w.missing, w.steered[0]
+	reached, link := w.missing, w.userLinks[0]
 	if failure == nil {
 		reached = w.top().path
-		link = w.steered[slices.IndexFunc(w.steered, func(l userLink) bool { return l.user != w.top().owner })]
+		link = w.userLinks[slices.IndexFunc(w.userLinks, func(l userLink) bool { return l.user != w.top().owner })]
 	}
 	return problem.Refused("user %d controls the link %s, and it leads to %s, which that user does not own", link.user, link.path, reached).
 		WithRemedy("if the link is meant, configure the real path %s in place of %s, and otherwise remove the link",

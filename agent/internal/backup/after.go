@@ -21,8 +21,8 @@ const (
 	beforeCommand = "backup.before"
 	afterCommand  = "backup.after"
 
-	// lastLookTime is how long `after` waits for EC2 to say whether it has acted on a call that got no answer.
-	lastLookTime = 2 * time.Second
+	// lateCheckTimeout is how long `after` waits for EC2 to say whether it has acted on a call that got no answer.
+	lateCheckTimeout = 2 * time.Second
 	// maxLate bounds the record. An older late set has long been pruned, or has many good ones after it.
 	maxLate = 100
 )
@@ -51,7 +51,7 @@ func runAfter(ctx context.Context, n node.Node) error {
 	} else {
 		saveRecord(n, func(r *record) { r.AfterOwed, r.HasAfter, r.AfterError, r.Unanswered = false, false, "", nil })
 	}
-	showError(n, "")
+	saveStatusError(n, "")
 	return err
 }
 
@@ -61,7 +61,7 @@ func recordLateSets(ctx context.Context, n node.Node) {
 	if len(late) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, lastLookTime)
+	ctx, cancel := context.WithTimeout(ctx, lateCheckTimeout)
 	defer cancel()
 	group, _ := groupOf(n)                           // the call was made for it
 	sets, _ := backupset.List(ctx, n.AWS.EC2, group) // without a list, each may be late
@@ -87,7 +87,7 @@ func runOwedAfter(ctx context.Context, n node.Node) {
 	}
 }
 
-// keepRunningOwedAfter is a duty of its own, so that nothing that the schedule waits for can hold it up.
+// keepRunningOwedAfter is a worker of its own, so that nothing that the schedule waits for can hold it up.
 func keepRunningOwedAfter(ctx context.Context, n node.Node) {
 	n, flush := withQueuedLog(n)
 	defer flush()

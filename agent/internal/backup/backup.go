@@ -110,7 +110,7 @@ func prepare(ctx context.Context, n node.Node, kind string) (t target, resumed b
 	}
 	r := readRecord(n)
 	if last := r.Call; last.Kind == kind && !last.Settled && time.Since(last.At).Abs() < resumeWindow && !slices.Contains(r.Late, last.Set) {
-		set, err := t.lookFor(ctx, last.Set, last.At.Add(listingTime))
+		set, err := t.awaitListed(ctx, last.Set, last.At.Add(listingTime))
 		if err != nil {
 			return t, resumed, err
 		}
@@ -180,7 +180,7 @@ func awaitComplete(ctx context.Context, n node.Node, set backupset.Set) (backups
 	if errors.Is(err, poll.ErrTimeout) {
 		return set, problem.New("%w", err).WithRemedy("EC2 carries on without this command, and --timeout makes it wait longer")
 	} else if err == nil {
-		show(n, func(b *state.Backup) { b.Newest = set.Time })
+		saveStatus(n, func(b *state.Backup) { b.Newest = set.Time })
 	}
 	return set, err
 }

@@ -31,9 +31,9 @@ type copier struct {
 	node.Node
 	// asked is by the id of the snapshot at home.
 	asked map[string]copyCalls
-	// underWay lists the sets whose copy has begun and is not complete. What deleting them would do is not documented.
-	underWay  []string
-	lastStart time.Time
+	// inProgress lists the sets whose copy has begun and is not complete. What deleting them would do is not documented.
+	inProgress []string
+	lastStart  time.Time
 	// newest is the time of the newest set that has a complete copy.
 	newest time.Time
 	// failure is that of the set of the time failedSet. It stands until a set as new has been copied.
@@ -118,28 +118,28 @@ func (c *copier) copy(ctx context.Context, home, other region) (wait time.Durati
 	if newest, _ := backupset.Find(home.sets, isCopyable); len(fresh) > 0 && (fresh[0].original.ID == newest.ID || len(begun) == 0 && c.failure == nil) {
 		begun = append(begun, fresh[0])
 	}
-	c.asked, c.underWay = asked, nil
+	c.asked, c.inProgress = asked, nil
 	for _, u := range begun {
 		if err == nil {
 			err = c.start(ctx, u, other)
 		}
 		if err == nil || u.copy.ID != "" {
-			c.underWay, other.rule.Busy[u.original.ID] = append(c.underWay, u.original.ID), beingCopied
+			c.inProgress, other.rule.Busy[u.original.ID] = append(c.inProgress, u.original.ID), beingCopied
 		}
 	}
 	for _, set := range other.sets {
 		if set.State() == backupset.Pending {
-			c.underWay = append(c.underWay, set.ID)
+			c.inProgress = append(c.inProgress, set.ID)
 		}
 	}
-	if awserr.Code(err) == "ResourceLimitExceeded" && len(c.underWay) > 0 {
+	if awserr.Code(err) == "ResourceLimitExceeded" && len(c.inProgress) > 0 {
 		err = nil // this node's own copies will make room
 	}
-	if len(c.underWay) == 0 {
+	if len(c.inProgress) == 0 {
 		return 0, err
 	}
 	c.lastStart = cmp.Or(c.lastStart, time.Now())
-	return lookAgain(time.Since(c.lastStart)), err
+	return pollInterval(time.Since(c.lastStart)), err
 }
 
 // needsCopy is true if a member's copy has failed or is missing, and the last call has had its time.
@@ -188,12 +188,12 @@ func (c *copier) review(other region) {
 	}
 }
 
-func (c *copier) showLag(home region) {
+func (c *copier) saveLag(home region) {
 	var uncopiedSince time.Time
 	for _, set := range home.sets {
 		if set.Time.After(c.newest) && isCopyable(set) && set.Covers(home.rule.Volumes) && !slices.Contains(home.rule.Late, set.ID) {
 			uncopiedSince = set.Time
 		}
 	}
-	show(c.Node, func(b *state.Backup) { b.NewestCopy, b.UncopiedSince = c.newest, uncopiedSince })
+	saveStatus(c.Node, func(b *state.Backup) { b.NewestCopy, b.UncopiedSince = c.newest, uncopiedSince })
 }

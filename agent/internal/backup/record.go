@@ -108,15 +108,15 @@ func recordOutcome(n node.Node, err error) {
 		outcome = failure{At: time.Now(), Error: err.Error()}
 	}
 	updateRecord(n, func(r *record) { r.Failure = outcome })
-	showError(n, "")
+	saveStatusError(n, "")
 }
 
-// showError tells status what is wrong, the most urgent thing first. trouble is what the record does not hold.
-func showError(n node.Node, trouble string) {
+// saveStatusError tells status what is wrong, the most urgent thing first. unrecorded is what the record does not hold.
+func saveStatusError(n node.Node, unrecorded string) {
 	r := readRecord(n)
-	show(n, func(b *state.Backup) { b.Error = cmp.Or(r.AfterError, trouble, r.Failure.Error) })
+	saveStatus(n, func(b *state.Backup) { b.Error = cmp.Or(r.AfterError, unrecorded, r.Failure.Error) })
 }
 
-func show(n node.Node, change func(*state.Backup)) {
+func saveStatus(n node.Node, change func(*state.Backup)) {
 	n.Records.SaveLive(func(l *state.Live) { change(&l.Backup) })
 }

@@ -27,7 +27,7 @@ const (
 	idleTime = 24 * time.Hour
 )
 
-// A schedule is the duty in watch that makes sets. Between its rounds it calls no AWS API.
+// A schedule is the worker in watch that makes sets. Between its rounds it calls no AWS API.
 type schedule struct {
 	node.Node
 	upkeep  *upkeep
@@ -36,7 +36,7 @@ type schedule struct {
 	// next is when the next round is due, by this machine's monotonic clock.
 	next time.Time
 	// attempts counts the tries at a set since one was complete, and troubles the rounds in a row that failed.
-	attempts, troubles int
+	attempts, failures int
 	// attempted is the time of the latest try, by EC2's clock.
 	attempted time.Time
 	// followed and volumes are the latest call and the volume ids that a round has known of.
@@ -55,18 +55,18 @@ type madeSet struct {
 }
 
 func watch(ctx context.Context, n node.Node) {
-	show(n, func(b *state.Backup) {
+	saveStatus(n, func(b *state.Backup) {
 		b.Every, b.CopyRegion, b.CopyError, b.PruneError = n.Config.Backup.Every, n.Config.Backup.Copy.Region, "", ""
 	})
 	if !n.Config.Backup.Enabled {
 		return
 	}
-	u := &upkeep{Node: n, copier: copier{Node: n}, news: make(chan []string, 1)}
+	u := &upkeep{Node: n, copier: copier{Node: n}, failedSets: make(chan []string, 1)}
 	s := &schedule{Node: n, upkeep: u, started: time.Now(), volumes: volumeIDs(n)}
-	var duties sync.WaitGroup
-	defer duties.Wait()
-	duties.Go(func() { keepRunningOwedAfter(ctx, n) })
-	duties.Go(func() { u.run(ctx) })
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	workers.Go(func() { keepRunningOwedAfter(ctx, n) })
+	workers.Go(func() { u.run(ctx) })
 	for ctx.Err() == nil {
 		s.tick(ctx)
 		if wait := time.Until(s.next); wait > 0 {
@@ -80,11 +80,11 @@ func watch(ctx context.Context, n node.Node) {
 func (s *schedule) tick(ctx context.Context) {
 	r, volumes := readRecord(s.Node), volumeIDs(s.Node)
 	// Another process has made a set, or has left one that EC2 may take late.
-	hasNews := r.Call.Set != s.followed.Set && (r.Call.Made || slices.Contains(r.Late, r.Call.Set))
+	hasNewCall := r.Call.Set != s.followed.Set && (r.Call.Made || slices.Contains(r.Late, r.Call.Set))
 	if !slices.Equal(volumes, s.volumes) {
 		s.volumes, s.made, s.next = volumes, madeSet{}, time.Time{}
 	}
-	if !hasNews && time.Now().Before(s.next) || !isServing(s.Node) {
+	if !hasNewCall && time.Now().Before(s.next) || !isServing(s.Node) {
 		return
 	}
 	wait, err := s.round(ctx)
@@ -92,17 +92,17 @@ func (s *schedule) tick(ctx context.Context) {
 		return
 	}
 	if err == nil {
-		s.troubles, err = 0, s.checkConfigIsCurrent()
+		s.failures, err = 0, s.checkConfigIsCurrent()
 	} else {
-		wait = min(backoff(s.troubles), cmp.Or(s.Config.Backup.Every, lastRetry))
-		s.troubles, s.followed = s.troubles+1, r.Call
+		wait = min(backoff(s.failures), cmp.Or(s.Config.Backup.Every, lastRetry))
+		s.failures, s.followed = s.failures+1, r.Call
 	}
 	if err != nil {
 		s.Log.Warnf("backup: %v", err)
 	}
 	// Even with the shortest `every`, rounds do not follow each other without a pause.
 	s.next = time.Now().Add(max(wait, 50*time.Millisecond))
-	showError(s.Node, problem.Text(err))
+	saveStatusError(s.Node, problem.Text(err))
 }
 
 // checkConfigIsCurrent finds a volume that a `run` has added since watch read the config.
@@ -139,7 +139,7 @@ func (s *schedule) round(ctx context.Context) (wait time.Duration, err error) {
 	}
 	s.upkeep.notify(sets, clock)
 	if age, found := s.newestUnfinished(sets, clock); found {
-		wait = min(wait, lookAgain(age))
+		wait = min(wait, pollInterval(age))
 	}
 	return wait, nil
 }
@@ -149,7 +149,7 @@ func (s *schedule) follow(last call, sets []backupset.Set, clock backupset.Clock
 	if last.Set != s.followed.Set && last.Made && last.Kind == backupset.Scheduled && !isListed(sets, last.Set) {
 		s.made = madeSet{id: last.Set, at: last.At.Add(time.Duration(clock))}
 	}
-	// A call that is still under way is news again when it has ended.
+	// A call that is still under way is looked at again when it has ended.
 	if last.Made || slices.Contains(readRecord(s.Node).Late, last.Set) {
 		s.followed = last
 	}
@@ -165,7 +165,7 @@ func (s *schedule) follow(last call, sets []backupset.Set, clock backupset.Clock
 func (s *schedule) review(sets []backupset.Set) {
 	r := readRecord(s.Node)
 	complete := newestBackup(sets, s.volumes, r.Late)
-	show(s.Node, func(b *state.Backup) { b.Newest = complete.Time })
+	saveStatus(s.Node, func(b *state.Backup) { b.Newest = complete.Time })
 	if complete.ID != "" && (complete.ID == r.Call.Set && r.Failure.Error == "" || r.isSinceFailure(complete)) {
 		s.attempts = 0
 		updateRecord(s.Node, func(r *record) { r.Failure, r.Pauses = failure{}, 0 })
@@ -204,8 +204,8 @@ func (s *schedule) dueAt(p period, sets []backupset.Set, clock backupset.Clock) 
 		due = later(due, p.retryAfter(s.attempted, backoff(s.attempts-1)))
 	}
 	// One pause that was only interrupted, as by a restart of watch, is not yet a reason to wait.
-	pausedInVain := r.Pauses > 1 || r.Pauses == 1 && r.Failure.Error != "" && !isLate
-	if paused := r.PausedAt.Add(time.Duration(clock)); pausedInVain && paused.Before(now.Add(time.Minute)) {
+	pausedWithoutSet := r.Pauses > 1 || r.Pauses == 1 && r.Failure.Error != "" && !isLate
+	if paused := r.PausedAt.Add(time.Duration(clock)); pausedWithoutSet && paused.Before(now.Add(time.Minute)) {
 		due = later(due, p.retryAfter(paused, lastRetry<<min(r.Pauses-1, 10)))
 	}
 	return later(due, now.Add(-time.Second))
@@ -236,8 +236,8 @@ func (s *schedule) newestUnfinished(sets []backupset.Set, clock backupset.Clock)
 	return clock.Now().Sub(pending.Time), found
 }
 
-// lookAgain spreads the looks at a snapshot out with its age, since one takes from seconds to hours.
-func lookAgain(age time.Duration) time.Duration {
+// pollInterval spreads the looks at a snapshot out with its age, since one takes from seconds to hours.
+func pollInterval(age time.Duration) time.Duration {
 	return min(max(age/4, 500*time.Millisecond), 5*time.Minute)
 }
 

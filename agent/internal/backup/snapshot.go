@@ -44,7 +44,7 @@ func (t target) snapshot(ctx context.Context, kind string) (set backupset.Set, e
 			return err
 		}
 		if mayHaveWorked(callErr) && ctx.Err() == nil {
-			if set, err = t.lookFor(ctx, label.ID, time.Now().Add(listingTime)); err != nil {
+			if set, err = t.awaitListed(ctx, label.ID, time.Now().Add(listingTime)); err != nil {
 				return err
 			} else if set.ID != "" {
 				t.recordAnswer(label.ID)
@@ -128,12 +128,12 @@ func (t target) readReply(label backupset.Label, snapshots []types.SnapshotInfo)
 	return set, nil
 }
 
-// lookFor returns an empty set if EC2 still does not list it at the given time.
-func (t target) lookFor(ctx context.Context, id string, giveUp time.Time) (set backupset.Set, err error) {
+// awaitListed returns an empty set if EC2 still does not list it at the given time.
+func (t target) awaitListed(ctx context.Context, id string, deadline time.Time) (set backupset.Set, err error) {
 	ctx, cancel := context.WithTimeout(ctx, retryTime)
 	defer cancel()
 	err = t.Wait.Until(ctx, poll.API, func() error {
-		late := time.Now().After(giveUp)
+		late := time.Now().After(deadline)
 		sets, err := backupset.List(ctx, t.AWS.EC2, t.label.Group)
 		if err != nil {
 			return retryTransient(err)

@@ -19,9 +19,9 @@ import (
 type upkeep struct {
 	node.Node
 	copier copier
-	// news has the ids of the failed sets that the schedule has reported. Another failed set is not deleted yet.
-	news chan []string
-	// notified belongs to the schedule. It names the sets that the last news was about.
+	// failedSets has the ids of the failed sets that the schedule has reported. Another failed set is not deleted yet.
+	failedSets chan []string
+	// notified belongs to the schedule. It names the sets that failedSets was last told of.
 	notified []string
 }
 
@@ -41,19 +41,19 @@ func (u *upkeep) notify(sets []backupset.Set, clock backupset.Clock) {
 	u.notified = finished
 	if u.Config.Backup.Copy.Region != "" || len(homeRegion(u.Node).with(u.Node, sets, clock).expired()) > 0 {
 		select {
-		case <-u.news:
+		case <-u.failedSets:
 		default:
 		}
-		u.news <- failed
+		u.failedSets <- failed
 	}
 }
 
 func (u *upkeep) run(ctx context.Context) {
 	var reported []string
 	var again <-chan time.Time
-	for troubles := 0; ; {
+	for failures := 0; ; {
 		select {
-		case reported = <-u.news:
+		case reported = <-u.failedSets:
 		case <-again:
 		case <-ctx.Done():
 			return
@@ -71,16 +71,16 @@ func (u *upkeep) run(ctx context.Context) {
 			wait, pruneErr = time.Millisecond, nil
 		// A snapshot that EC2 refuses to delete is tried again with the next set.
 		case copyErr != nil || awserr.Transient(pruneErr):
-			wait, troubles = backoff(troubles), troubles+1
+			wait, failures = backoff(failures), failures+1
 		default:
-			troubles = 0
+			failures = 0
 		}
 		if again = nil; wait > 0 {
 			again = time.After(wait)
 		}
 		copyErr = cmp.Or(copyErr, u.copier.failure)
 		if shown := u.Records.Live().Backup; shown.CopyError != problem.Text(copyErr) || shown.PruneError != problem.Text(pruneErr) {
-			show(u.Node, func(b *state.Backup) { b.CopyError, b.PruneError = problem.Text(copyErr), problem.Text(pruneErr) })
+			saveStatus(u.Node, func(b *state.Backup) { b.CopyError, b.PruneError = problem.Text(copyErr), problem.Text(pruneErr) })
 			if err := errors.Join(copyErr, pruneErr); err != nil {
 				u.Log.Warnf("backup: %v", err)
 			}
@@ -106,14 +106,14 @@ func (u *upkeep) pass(ctx context.Context, reported []string) (wait time.Duratio
 		wait, copyErr = u.copier.copy(ctx, home, other)
 	}
 	if copies {
-		u.copier.showLag(home)
+		u.copier.saveLag(home)
 	}
 	for _, set := range home.sets {
 		if set.State() == backupset.Failed && !slices.Contains(reported, set.ID) {
 			home.rule.Busy[set.ID] = "its failure has not been reported yet"
 		}
 	}
-	for _, id := range u.copier.underWay {
+	for _, id := range u.copier.inProgress {
 		home.rule.Busy[id] = beingCopied
 	}
 	return wait, copyErr, cmp.Or(home.prune(ctx, u.Node), other.prune(ctx, u.Node))

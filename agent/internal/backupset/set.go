@@ -24,7 +24,6 @@ type Snapshot struct {
 // State says whether a set can be restored. Only a Complete one can.
 type State string
 
-// The states of a set.
 const (
 	Complete State = "complete"
 	Pending  State = "pending"

@@ -87,7 +87,6 @@ func NewID(now time.Time) string {
 // IsSetTag reports whether a key belongs to a set, rather than to the volume that it was copied from.
 func IsSetTag(key string) bool { return strings.HasPrefix(key, tagPrefix) }
 
-// Tags encodes the label.
 func (l Label) Tags() (map[string]string, error) {
 	var packed bytes.Buffer
 	writer := zlib.NewWriter(&packed)

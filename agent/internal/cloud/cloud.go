@@ -49,7 +49,7 @@ func New(ctx context.Context, metadata *Metadata, place Place, more ...func(*con
 		// Callers retry, because they know what to look at again first, and they say that they wait.
 		config.WithRetryer(func() aws.Retryer { return aws.NopRetryer{} }),
 		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = callTimeout })),
-		config.WithAPIOptions([]func(*middleware.Stack) error{keepReplies}),
+		config.WithAPIOptions([]func(*middleware.Stack) error{hideWriteTo}),
 		config.WithLogger(logging.Nop{}))...)
 	if err != nil {
 		return nil, fmt.Errorf("load the AWS settings: %w", err)
@@ -87,9 +87,9 @@ func guardCalls(credentials aws.CredentialsProvider) middleware.InitializeMiddle
 	})
 }
 
-// keepReplies hides the WriteTo of a request's body. The SDK closes the body as soon as a reply begins, and its
+// hideWriteTo hides the WriteTo of a request's body. The SDK closes the body as soon as a reply begins, and its
 // WriteTo then fails. On a busy machine, net/http makes its last read that late, and cuts the reply off.
-func keepReplies(stack *middleware.Stack) error {
+func hideWriteTo(stack *middleware.Stack) error {
 	return stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("keepReplies", func(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (_ middleware.DeserializeOutput, _ middleware.Metadata, err error) {
 		if request, ok := in.Request.(*smithyhttp.Request); ok && request.GetStream() != nil {
 			if in.Request, err = request.SetStream(struct{ io.Reader }{request.GetStream()}); err != nil {

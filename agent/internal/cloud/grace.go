@@ -28,15 +28,15 @@ func WithoutGrace(ctx context.Context) context.Context {
 	return context.WithValue(ctx, graceKey{}, nil)
 }
 
-type impatientKey struct{}
+type failFastKey struct{}
 
-// Impatient is for a dry run, which reports a denial at once, even where any real command would wait.
-func Impatient(ctx context.Context) context.Context {
-	return context.WithValue(ctx, impatientKey{}, true)
+// WithFailFast is for a dry run, which reports a denial at once, even where any real command would wait.
+func WithFailFast(ctx context.Context) context.Context {
+	return context.WithValue(ctx, failFastKey{}, true)
 }
 
-// IsImpatient reports whether ctx comes from Impatient.
-func IsImpatient(ctx context.Context) bool { return ctx.Value(impatientKey{}) != nil }
+// FailsFast reports whether ctx comes from WithFailFast.
+func FailsFast(ctx context.Context) bool { return ctx.Value(failFastKey{}) != nil }
 
 func applyGrace(ctx context.Context, operation string, err error) error {
 	firstFailures, granted := ctx.Value(graceKey{}).(*sync.Map)
@@ -44,14 +44,14 @@ func applyGrace(ctx context.Context, operation string, err error) error {
 	if !granted || !answered {
 		return err
 	}
-	var hope string
+	var likelyCause string
 	switch {
 	case awserr.Denied(err):
-		hope = "a new policy can take some seconds to apply"
+		likelyCause = "a new policy can take some seconds to apply"
 	case answer.ErrorCode() == "AssumeRoleUnauthorizedAccess":
-		hope = "a new role can take some seconds to work"
+		likelyCause = "a new role can take some seconds to work"
 	case awserr.Skewed(err):
-		hope = "the clock may not be set yet"
+		likelyCause = "the clock may not be set yet"
 	default:
 		return err
 	}
@@ -59,5 +59,5 @@ func applyGrace(ctx context.Context, operation string, err error) error {
 		return err
 	}
 	// An error with no code is transient.
-	return fmt.Errorf("%s: %s (%s)", answer.ErrorCode(), answer.ErrorMessage(), hope)
+	return fmt.Errorf("%s: %s (%s)", answer.ErrorCode(), answer.ErrorMessage(), likelyCause)
 }

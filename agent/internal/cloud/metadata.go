@@ -68,7 +68,6 @@ func (m *Metadata) explain(err error) error {
 	return err
 }
 
-// Document returns the instance identity document.
 func (m *Metadata) Document(ctx context.Context) (imds.InstanceIdentityDocument, error) {
 	output, err := m.client.GetInstanceIdentityDocument(ctx, nil)
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package daemon is `watch`: it follows the instance out of service and back, with the features' duties beside it.
+// Package daemon is `watch`: it follows the instance out of service and back, with the features' workers beside it.
 package daemon
 
 import (
@@ -33,11 +33,11 @@ type Options struct {
 type daemon struct {
 	Options
 	stage stage
-	// duties, launch and handover run while the instance stays, and leaving while it does not.
-	duties, launch, handover, leaving job
-	// onDuty is false once the duties have been told to end.
-	onDuty   bool
-	requests handover.Requests
+	// workers, launch and handover run while the instance stays, and leaving while it does not.
+	workers, launch, handover, leaving job
+	// workersWanted is false once the workers have been told to end.
+	workersWanted bool
+	requests      handover.Requests
 	// outcome gets the event that ends leaving.
 	outcome chan event
 }
@@ -53,10 +53,10 @@ func Watch(ctx context.Context, options Options) {
 	d := &daemon{Options: options, stage: firstStage(n.Records.Read())}
 	n.Log.Info("watching for termination, a return to the warm pool and Spot notices")
 	for ctx.Err() == nil {
-		d.step(ctx, d.look(ctx))
+		d.step(ctx, d.readNotice(ctx))
 		stored, pause := n.Records.Read(), pace
 		if d.stage == standby || d.stage == serving {
-			d.stay(ctx, stored)
+			d.runWorkersOrHandover(ctx, stored)
 		}
 		if d.stage == serving && (stored.Phase() == state.Launching || stored.Live.Check.Failures > 0 || d.handover.running()) {
 			pause = downPace
@@ -71,26 +71,26 @@ func Watch(ctx context.Context, options Options) {
 	if host.ShuttingDown(ctx) {
 		n.Records.StartLeaving(health.ShuttingDown)
 	}
-	for _, j := range []job{d.leaving, d.launch, d.handover, d.duties} {
+	for _, j := range []job{d.leaving, d.launch, d.handover, d.workers} {
 		j.stop(context.WithoutCancel(ctx))
 	}
 }
 
-// stay keeps either the duties or a handover going, and never both: a backup's `after` could start the service.
-func (d *daemon) stay(ctx context.Context, stored state.Stored) {
+// runWorkersOrHandover keeps either the workers or a handover going, and never both: a backup's `after` could start the service.
+func (d *daemon) runWorkersOrHandover(ctx context.Context, stored state.Stored) {
 	if d.handover.running() {
 		return
 	}
-	if newcomer := d.requests.Next(ctx, d.Node, stored); newcomer != "" || d.Node.Records.Read().Handover.Step != "" {
-		duties := d.duties
-		h := handover.Handover{Node: d.Node, Launch: d.Launch, StopDuties: func(ctx context.Context) bool {
-			duties.stop(ctx)
-			return !duties.running()
+	if newInstance := d.requests.Next(ctx, d.Node, stored); newInstance != "" || d.Node.Records.Read().Handover.Step != "" {
+		workers := d.workers
+		h := handover.Handover{Node: d.Node, Launch: d.Launch, StopWorkers: func(ctx context.Context) bool {
+			workers.stop(ctx)
+			return !workers.running()
 		}}
-		d.onDuty, d.handover = false, start(ctx, func(staying context.Context) { h.Follow(ctx, staying, newcomer) })
-	} else if !d.onDuty {
-		if d.duties.interrupt(); !d.duties.running() {
-			d.onDuty, d.duties = true, start(ctx, d.runDuties)
+		d.workersWanted, d.handover = false, start(ctx, func(staying context.Context) { h.Follow(ctx, staying, newInstance) })
+	} else if !d.workersWanted {
+		if d.workers.interrupt(); !d.workers.running() {
+			d.workersWanted, d.workers = true, start(ctx, d.runWorkers)
 		}
 	}
 }
@@ -122,7 +122,7 @@ type notice struct {
 	reason string
 }
 
-func (d *daemon) look(ctx context.Context) notice {
+func (d *daemon) readNotice(ctx context.Context) notice {
 	target, targetErr := lifecycle.ReadTarget(ctx, d.Node.Metadata)
 	spot, spotErr := lifecycle.SpotNotice(ctx, d.Node.Metadata)
 	e := classify(target, spot, targetErr == nil && spotErr == nil)
@@ -137,7 +137,7 @@ func (d *daemon) step(ctx context.Context, n notice) {
 	from := d.stage
 	d.stage, next = transition(from, n.event)
 	switch next {
-	case carryOn:
+	case noTask:
 		// Killed on its way into the pool, it may wake up to find the instance wanted again.
 		if d.stage == serving && n.event == inService {
 			d.launchIfPooled(ctx)
@@ -146,13 +146,13 @@ func (d *daemon) step(ctx context.Context, n notice) {
 		d.leaving.stop(ctx)
 		d.outcome = nil
 		if from != standby {
-			d.forgetIdleDeparture()
+			d.undoEmptyDrain()
 		}
 		d.launchIfPooled(ctx)
 	default:
 		d.leaving.stop(ctx)
-		d.onDuty = false
-		outcome, exit := make(chan event, 1), departure{d.Options, n, d.launch, d.handover, d.duties}
+		d.workersWanted = false
+		outcome, exit := make(chan event, 1), departure{d.Options, n, d.launch, d.handover, d.workers}
 		d.outcome, d.leaving = outcome, start(ctx, func(ctx context.Context) { outcome <- exit.perform(ctx, next) })
 	}
 }
@@ -164,14 +164,14 @@ func (d *daemon) launchIfPooled(ctx context.Context) {
 	}
 }
 
-func (d *daemon) runDuties(ctx context.Context) {
-	var duties sync.WaitGroup
+func (d *daemon) runWorkers(ctx context.Context) {
+	var workers sync.WaitGroup
 	for _, f := range d.Node.Features {
 		if f.Watch != nil {
-			duties.Go(func() { f.Watch(ctx, d.Node) })
+			workers.Go(func() { f.Watch(ctx, d.Node) })
 		}
 	}
-	duties.Wait()
+	workers.Wait()
 }
 
 // A job is work in the background. The zero value has ended.

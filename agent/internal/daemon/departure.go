@@ -18,15 +18,15 @@ import (
 	"nodeagent/hooks"
 )
 
-// dutyExitWait is how long after a drain a duty may still be ending. A check that ignores SIGTERM is killed
+// workerExitWait is how long after a drain a worker may still be ending. A check that ignores SIGTERM is killed
 // within it, and until then may keep a volume busy.
-const dutyExitWait = 6 * time.Second
+const workerExitWait = 6 * time.Second
 
 // A departure is one task on the way out, and the jobs that have to make way for it.
 type departure struct {
 	Options
 	notice
-	launch, handover, duties job
+	launch, handover, workers job
 }
 
 // perform returns the event that ends the task.
@@ -65,7 +65,7 @@ func (d departure) drain(ctx context.Context, served bool) event {
 	// A handover finishes its drain first, so that there is no second one.
 	d.handover.stop(ctx)
 	n.Records.StartLeaving(d.reason)
-	d.duties.interrupt()
+	d.workers.interrupt()
 	d.launch.stop(ctx)
 	// It has no volume to wait for, so nothing waits for it.
 	go n.Runner().EndCommand(prepare.Name) //nolint:errcheck // the instance is going anyway
@@ -100,9 +100,9 @@ func (d departure) awaitLoadBalancers(ctx context.Context, j *journal.Journal) {
 	})
 }
 
-// forgetIdleDeparture is for a notice that has gone, as after hibernation. A drain that succeeded without
+// undoEmptyDrain is for a notice that has gone, as after hibernation. A drain that succeeded without
 // coming to the detach had nothing to do, so the node never stopped serving.
-func (o Options) forgetIdleDeparture() {
+func (o Options) undoEmptyDrain() {
 	n := o.Node
 	saved := n.Records.State()
 	if last := saved.Runs["watch"]; saved.Pool == "" && last.Succeeded() && last.Phase() == "drain" && storage.CheckWorking(n) == nil {
@@ -128,14 +128,14 @@ func (d departure) drainAndDetach(ctx context.Context, j *journal.Journal) error
 	j.Enter("detach")
 	ctx, cancel := context.WithTimeout(ctx, min(n.Config.Timeout, launch.DetachTimeout))
 	defer cancel()
-	dutiesEnding := d.duties.running()
+	workersEnding := d.workers.running()
 	err = storage.DetachAfterDrain(ctx, n, storage.Specs(n))
-	if err == nil || !dutiesEnding {
+	if err == nil || !workersEnding {
 		return err
 	}
 	// One of them may be what kept a volume busy.
-	waiting, cancel := context.WithTimeout(ctx, dutyExitWait)
+	waiting, cancel := context.WithTimeout(ctx, workerExitWait)
 	defer cancel()
-	d.duties.stop(waiting)
+	d.workers.stop(waiting)
 	return storage.DetachAfterDrain(ctx, n, storage.Specs(n))
 }

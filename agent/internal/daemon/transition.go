@@ -38,8 +38,8 @@ const (
 type task int
 
 const (
-	carryOn task = iota
-	// resume ends any other task, starts the duties, and launches an instance that is back from a warm pool.
+	noTask task = iota
+	// resume ends any other task, starts the workers, and launches an instance that is back from a warm pool.
 	resume
 	drain
 	park
@@ -70,9 +70,9 @@ func transition(from stage, e event) (stage, task) {
 	switch {
 	// Nothing interrupts a drain.
 	case from == draining && e == taskEnded:
-		return drained, carryOn
+		return drained, noTask
 	case from == draining && e == actionCompleted:
-		return released, carryOn
+		return released, noTask
 	case from == draining:
 	case e == inService && from != serving:
 		return serving, resume
@@ -86,9 +86,9 @@ func transition(from stage, e event) (stage, task) {
 	case (from == drained || from == parking || from == parked) && ending:
 		return releasing, release
 	case from == parking && e == taskEnded:
-		return parked, carryOn
+		return parked, noTask
 	case from == releasing && e == taskEnded:
-		return released, carryOn
+		return released, noTask
 	}
-	return from, carryOn
+	return from, noTask
 }

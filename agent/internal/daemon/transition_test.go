@@ -16,18 +16,18 @@ func TestEveryTransition(t *testing.T) {
 	table := map[stage]map[event]result{
 		standby:   {inService: back, spotNotice: leave, terminated: leave, terminatedInPool: let},
 		serving:   {warmPool: leave, spotNotice: leave, terminated: leave, terminatedInPool: leave},
-		draining:  {taskEnded: {drained, carryOn}, actionCompleted: {released, carryOn}},
+		draining:  {taskEnded: {drained, noTask}, actionCompleted: {released, noTask}},
 		drained:   {inService: back, warmPool: {parking, park}, terminated: let, terminatedInPool: let},
-		parking:   {inService: back, terminated: let, terminatedInPool: let, taskEnded: {parked, carryOn}},
+		parking:   {inService: back, terminated: let, terminatedInPool: let, taskEnded: {parked, noTask}},
 		parked:    {inService: back, terminated: let, terminatedInPool: let},
-		releasing: {inService: back, taskEnded: {released, carryOn}},
+		releasing: {inService: back, taskEnded: {released, noTask}},
 		released:  {inService: back},
 	}
 	for from := standby; from <= released; from++ {
 		for e := unclear; e <= actionCompleted; e++ {
 			want, listed := table[from][e]
 			if !listed {
-				want = result{from, carryOn}
+				want = result{from, noTask}
 			}
 			if to, next := transition(from, e); (result{to, next}) != want {
 				t.Errorf("stage %d with event %d gives stage %d and task %d, want %v", from, e, to, next, want)

@@ -9,7 +9,6 @@ import (
 	"nodeagent/volumes/poll"
 )
 
-// The exit codes.
 const (
 	Done     = 0
 	Failed   = 1

@@ -40,7 +40,7 @@ func writeAll(ctx context.Context, l node.Launch) error {
 		if _, _, err := f.Owner.Lookup(); err != nil {
 			l.Log.Warnf("%v; %s gets the owner %s once it exists", err, f.Path, f.Owner)
 		}
-		if leftToHook(l.Node, l.Due, f) {
+		if keepsHookEdit(l.Node, l.Due, f) {
 			l.Log.Infof("keeping %s as %s left it; --rerun-hooks writes it afresh", f.Path, hooks.Configure)
 		} else {
 			files = append(files, f)
@@ -80,8 +80,8 @@ func unlessKept(ctx context.Context, n node.Node, due node.Due, files []config.F
 	return nil
 }
 
-// leftToHook keeps a retry or a reboot, which skip configure, from undoing its edits.
-func leftToHook(n node.Node, due node.Due, f config.File) bool {
+// keepsHookEdit keeps a retry or a reboot, which skip configure, from undoing its edits.
+func keepsHookEdit(n node.Node, due node.Due, f config.File) bool {
 	return !due.Configure && editedByConfigure(n, f)
 }
 
@@ -96,7 +96,7 @@ func pathsOf(files []config.File) string {
 func plan(ctx context.Context, n node.Node, due node.Due) (steps []volumes.Step, err error) {
 	w := launchWriter(n, due)
 	for _, f := range n.Config.Files {
-		if leftToHook(n, due, f) {
+		if keepsHookEdit(n, due, f) {
 			continue
 		}
 		changes, err := w.wouldChange(ctx, f)

@@ -53,7 +53,7 @@ func runWhenOwed(ctx context.Context, n node.Node, command hooks.Command) {
 			continue
 		}
 		// A writer holds the lock until all the files that it has marked are in place.
-		unlock, err := lockOutRun(ctx, n)
+		unlock, err := lockIfServing(ctx, n)
 		if err != nil {
 			continue
 		}

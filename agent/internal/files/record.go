@@ -63,11 +63,11 @@ func updateRecord(n node.Node, files []config.File, change func(config.File, *en
 	}
 }
 
-// recordOutcome shows in status why files may be stale, or with nil clears that. It reports whether that is news.
-func recordOutcome(n node.Node, files []config.File, failure error) (isNews bool) {
+// recordOutcome shows in status why files may be stale, or with nil clears that. It reports whether the reason has changed.
+func recordOutcome(n node.Node, files []config.File, failure error) (changed bool) {
 	reason := problem.Text(failure)
-	updateRecord(n, files, func(_ config.File, e *entry) { isNews, e.Stale = isNews || e.Stale != reason, reason })
-	return isNews
+	updateRecord(n, files, func(_ config.File, e *entry) { changed, e.Stale = changed || e.Stale != reason, reason })
+	return changed
 }
 
 // forgetRemoved drops what is recorded of files and commands that the config no longer has.

@@ -131,7 +131,7 @@ func refresh(ctx context.Context, n node.Node, batch []config.File) (succeeded b
 		}
 		return err != nil
 	})
-	unlock, err := lockOutRun(ctx, n)
+	unlock, err := lockIfServing(ctx, n)
 	if err != nil {
 		return false
 	}
@@ -159,8 +159,8 @@ func oneTry(s fetcher) func(context.Context, config.File, func(io.Reader) error)
 	}
 }
 
-// lockOutRun fails unless the node is still serving once no `run` is at the files.
-func lockOutRun(ctx context.Context, n node.Node) (unlock func(), err error) {
+// lockIfServing fails unless the node is still serving once no `run` is at the files.
+func lockIfServing(ctx context.Context, n node.Node) (unlock func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
 	if unlock, err = n.Records.Store.Lock(ctx, "hooks", poll.Waiter{Log: zap.NewNop().Sugar()}); err == nil && n.Records.Phase() != state.Serving {

@@ -1,4 +1,4 @@
-// Package handover is the old instance's side of `roll --rollback`: it gives its volumes to a newcomer,
+// Package handover is the old instance's side of `roll --rollback`: it gives its volumes to a new instance,
 // waits in reserve, and takes them back if it is told to. Each step starts from state.Handover, so a
 // restart or a reboot carries on.
 package handover
@@ -29,8 +29,8 @@ import (
 )
 
 const (
-	// dutiesTimeout is well within the two minutes for which roll waits for `leaving`.
-	dutiesTimeout = time.Minute
+	// workersTimeout is well within the two minutes for which roll waits for `leaving`.
+	workersTimeout = time.Minute
 	// confirmTimeout is how long EC2 gets to say that the handover is still wanted.
 	confirmTimeout = 10 * time.Second
 	// stepPace is for a step that has to wait for the state, and for how long a refusal is shown.
@@ -40,23 +40,23 @@ const (
 // Handover is the node, and what it needs of `watch`.
 type Handover struct {
 	node.Node
-	// StopDuties reports whether they have ended.
-	StopDuties func(context.Context) bool
+	// StopWorkers reports whether they have ended.
+	StopWorkers func(context.Context) bool
 	// Launch is `run`.
 	Launch func(context.Context) error
 }
 
-// Follow begins a handover to the newcomer, if one is named, and returns once no handover is under way.
+// Follow begins a handover to the new instance, if one is named, and returns once no handover is under way.
 // The end of staying stops it too, but only the end of ctx cuts a drain or a detach short.
-func (h Handover) Follow(ctx, staying context.Context, newcomer string) {
+func (h Handover) Follow(ctx, staying context.Context, newInstance string) {
 	// A second `watch`, started by hand, would end this one's drain.
 	unlock, err := h.Records.Store.Lock(staying, "handing-over", h.Wait)
 	if err != nil {
 		return
 	}
 	defer unlock()
-	if record := h.Records.Read().Handover; newcomer != "" && record.Step == "" && !slices.Contains(record.Seen, newcomer) {
-		h.begin(staying, newcomer)
+	if record := h.Records.Read().Handover; newInstance != "" && record.Step == "" && !slices.Contains(record.Seen, newInstance) {
+		h.begin(staying, newInstance)
 	}
 	for last := state.HandoverStep(""); staying.Err() == nil; {
 		stored := h.Records.Read()
@@ -67,7 +67,7 @@ func (h Handover) Follow(ctx, staying context.Context, newcomer string) {
 		switch last = step; {
 		case stored.Err != nil:
 		case step == state.Draining || step == state.Detaching:
-			h.giveUp(ctx, stored.Handover)
+			h.handOver(ctx, stored.Handover)
 		case step == state.HandedOver:
 			if why := h.reserve().await(staying); staying.Err() == nil {
 				h.Log.Infof("taking the volumes back, because %s", why)
@@ -86,16 +86,16 @@ func (h Handover) Follow(ctx, staying context.Context, newcomer string) {
 }
 
 // begin stores all that a take-back needs, or else refuses. The service runs on meanwhile.
-func (h Handover) begin(ctx context.Context, newcomer string) {
-	h.Log.Infof("asked to hand over to %s", newcomer)
+func (h Handover) begin(ctx context.Context, newInstance string) {
+	h.Log.Infof("asked to hand over to %s", newInstance)
 	enter := func(step state.HandoverStep) func(*state.Handover) {
 		return func(record *state.Handover) {
-			record.Step, record.Newcomer, record.Failed = step, newcomer, step == state.Refused
-			record.See(newcomer)
+			record.Step, record.NewInstance, record.Failed = step, newInstance, step == state.Refused
+			record.MarkSeen(newInstance)
 		}
 	}
 	if err := h.prepare(ctx, enter(state.Draining)); err != nil && ctx.Err() == nil {
-		h.Log.Errorf("refusing to hand over to %s: %v", newcomer, err)
+		h.Log.Errorf("refusing to hand over to %s: %v", newInstance, err)
 		h.Records.SaveHandover(enter(state.Refused))
 	}
 }
@@ -107,10 +107,10 @@ func (h Handover) prepare(ctx context.Context, startDraining func(*state.Handove
 	if err := script.SaveForReserve(ctx, h.Node); err != nil {
 		return err
 	}
-	stopping, cancel := context.WithTimeout(ctx, dutiesTimeout)
+	stopping, cancel := context.WithTimeout(ctx, workersTimeout)
 	defer cancel()
-	if !h.StopDuties(stopping) {
-		return fmt.Errorf("a backup or another command of `watch` has not ended in %s", dutiesTimeout)
+	if !h.StopWorkers(stopping) {
+		return fmt.Errorf("a backup or another command of `watch` has not ended in %s", workersTimeout)
 	}
 	// A person's backup has to end too, or its `after` would start the service with no disk.
 	unlock, err := backup.Lock(stopping, h.Node)
@@ -131,8 +131,8 @@ func (h Handover) prepare(ctx context.Context, startDraining func(*state.Handove
 	return h.Records.CommitHandover(startDraining)
 }
 
-// giveUp leads to HandedOver or to TakingBack, unless `watch` is stopped, or a person's `detach` overtakes a drain that fails.
-func (h Handover) giveUp(ctx context.Context, record state.Handover) {
+// handOver leads to HandedOver or to TakingBack, unless `watch` is stopped, or a person's `detach` overtakes a drain that fails.
+func (h Handover) handOver(ctx context.Context, record state.Handover) {
 	h.Records.StartLeaving(health.HandingOver)
 	j := journal.Start(h.Records.Store, "watch", h.Log)
 	n := h.WithWaiter(j.Waiter())
@@ -141,7 +141,7 @@ func (h Handover) giveUp(ctx context.Context, record state.Handover) {
 	if record.Step == state.Draining {
 		j.Enter("drain")
 		departures := h.Records.Live().Departures
-		err = drain(ctx, n, record.Newcomer)
+		err = drain(ctx, n, record.NewInstance)
 		detachedByHand = err != nil && h.Records.Live().Departures != departures && storage.CheckWorking(n) != nil
 	}
 	if err == nil {
@@ -151,7 +151,7 @@ func (h Handover) giveUp(ctx context.Context, record state.Handover) {
 	j.Finish(err)
 	switch {
 	case err == nil:
-		h.Log.Infof("handed over to %s; this instance is in reserve", record.Newcomer)
+		h.Log.Infof("handed over to %s; this instance is in reserve", record.NewInstance)
 		h.Records.SaveHandover(func(record *state.Handover) { record.Step = state.HandedOver })
 	case detachedByHand:
 		h.Records.SaveLive(func(l *state.Live) { l.Leaving = nodestate.DrainFailed })
@@ -162,16 +162,16 @@ func (h Handover) giveUp(ctx context.Context, record state.Handover) {
 	}
 }
 
-func drain(ctx context.Context, n node.Node, newcomer string) error {
+func drain(ctx context.Context, n node.Node, newInstance string) error {
 	health.Flush(ctx, n)
-	// The roll may have given up while the duties ended, or while `watch` was not running.
+	// The roll may have given up while the workers ended, or while `watch` was not running.
 	confirming, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
 	err := n.Wait.Until(confirming, poll.API, func() error {
 		value, err := confirmTag(confirming, n)
 		if awserr.Transient(err) {
 			return poll.Pending("EC2 to confirm the handover (%v)", err)
-		} else if err == nil && value != newcomer {
+		} else if err == nil && value != newInstance {
 			return errors.New("the handover has been withdrawn")
 		}
 		return err
@@ -192,7 +192,7 @@ func detach(ctx context.Context, n node.Node) error {
 	bounded, cancel := context.WithTimeout(ctx, launch.DetachTimeout)
 	defer cancel()
 	err := storage.DetachAfterDrain(bounded, n, storage.Movable(n))
-	// The newcomer may be serving by now, whether or not EC2 has answered.
+	// The new instance may be serving by now, whether or not EC2 has answered.
 	if err != nil && storage.Held(n) == 0 {
 		n.Log.Warnf("the volumes have gone, although: %v", err)
 		return nil
@@ -212,7 +212,7 @@ func (h Handover) startTakingBack(failed bool) {
 // takeBack launches once. After a failure it waits for a person, unless the volumes were only late.
 func (h Handover) takeBack(ctx context.Context) {
 	pending := func() bool { return h.Records.Read().Handover.Step == state.TakingBack }
-	for due, late, looked := true, false, time.Now(); pending(); {
+	for due, late, lastChecked := true, false, time.Now(); pending(); {
 		if due && !h.Records.Phase().Away() {
 			health.Flush(ctx, h.Node)
 			err := h.Launch(ctx)
@@ -224,9 +224,9 @@ func (h Handover) takeBack(ctx context.Context) {
 		if !poll.Sleep(ctx, stepPace) {
 			return
 		}
-		if due = late && time.Since(looked) >= volumesPace; due {
+		if due = late && time.Since(lastChecked) >= volumesPace; due {
 			free, err := h.volumesAreFree(ctx)
-			due, looked = free && err == nil, time.Now()
+			due, lastChecked = free && err == nil, time.Now()
 		}
 	}
 }

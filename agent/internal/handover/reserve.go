@@ -15,7 +15,7 @@ const (
 	// unattachedLimit is how long an instance in reserve lets the node stay down. It is InService, so nothing else ends that.
 	unattachedLimit = 5 * time.Minute
 	volumesPace     = 10 * time.Second
-	// The tag is first read often enough to be noticed while the newcomer's volumes detach. A reserve that
+	// The tag is first read often enough to be noticed while the new instance's volumes detach. A reserve that
 	// outlasts the usual soak asks less and less often, since the account shares the rate limit.
 	firstTagPace, lastTagPace = 700 * time.Millisecond, 5 * time.Second
 )
@@ -42,7 +42,7 @@ func (h Handover) volumesAreFree(ctx context.Context) (bool, error) {
 
 // await returns why the volumes are to be taken back, or "" when ctx ends. A read that fails decides nothing.
 func (r reserve) await(ctx context.Context) (why string) {
-	var looked, freeSince time.Time
+	var lastChecked, freeSince time.Time
 	for started, pause, warned := time.Now(), time.Duration(0), false; poll.Sleep(ctx, pause); {
 		value, err := r.tag(ctx)
 		pause = min(max(time.Since(started)/300, firstTagPace), lastTagPace)
@@ -53,17 +53,17 @@ func (r reserve) await(ctx context.Context) (why string) {
 				r.log.Warnf("cannot tell whether the tag %s is still there: %v", nodestate.HandoverTag, err)
 			}
 		}
-		if warned = err != nil; time.Since(looked) < volumesPace {
+		if warned = err != nil; time.Since(lastChecked) < volumesPace {
 			continue
 		}
-		looked = time.Now()
+		lastChecked = time.Now()
 		switch free, err := r.volumesAreFree(ctx); {
 		case err != nil:
 		case !free:
 			freeSince = time.Time{}
 		case freeSince.IsZero():
-			freeSince = looked
-		case looked.Sub(freeSince) >= unattachedLimit:
+			freeSince = lastChecked
+		case lastChecked.Sub(freeSince) >= unattachedLimit:
 			return "no instance has had them for " + unattachedLimit.String()
 		}
 	}

@@ -25,8 +25,8 @@ const (
 	absentPace  = 250 * time.Millisecond
 	// askTimeout keeps a call that hangs from hiding a termination.
 	askTimeout = 3 * time.Second
-	// failedPatience is how long after a failure EC2 is asked whether the tag has gone, while the metadata shows it.
-	failedPatience = 10 * time.Minute
+	// askAfterFailure is how long after a failure EC2 is asked whether the tag has gone, while the metadata shows it.
+	askAfterFailure = 10 * time.Minute
 )
 
 // Feature comes with health.publish. `watch` calls the rest itself, since it has to make way for it.
@@ -34,30 +34,30 @@ var Feature = node.Feature{Launch: ignoreEarlyTag, Plan: plan, Check: check, Pol
 
 // Requests follows the tag. It calls EC2 only while the metadata shows a new value, or after a failure.
 type Requests struct {
-	// hint is what the metadata has shown since then.
-	hint        string
+	// inMetadata is what the metadata has shown since then.
+	inMetadata  string
 	since, next time.Time
 	warned      bool
 }
 
-// Next returns the newcomer if EC2 confirms a request that has not been seen before.
-func (r *Requests) Next(ctx context.Context, n node.Node, stored state.Stored) (newcomer string) {
+// Next returns the new instance if EC2 confirms a request that has not been seen before.
+func (r *Requests) Next(ctx context.Context, n node.Node, stored state.Stored) (newInstance string) {
 	record := stored.Handover
 	if !n.Config.Health.Publish || record.Step != "" || stored.Err != nil {
 		return ""
 	}
-	hint, _, err := n.Metadata.Get(ctx, "tags/instance/"+nodestate.HandoverTag)
+	inMetadata, _, err := n.Metadata.Get(ctx, "tags/instance/"+nodestate.HandoverTag)
 	if err != nil {
 		return ""
 	}
-	if hint != r.hint || r.since.IsZero() {
-		*r = Requests{hint: hint, since: time.Now()}
+	if inMetadata != r.inMetadata || r.since.IsZero() {
+		*r = Requests{inMetadata: inMetadata, since: time.Now()}
 	}
 	isNew := func(value string) bool {
 		return value != "" && value != n.InstanceID && !slices.Contains(record.Seen, value)
 	}
-	asked := isNew(hint) && !IgnoreUnlessServing(n, hint)
-	if !asked && (!record.Failed || hint != "" && time.Since(r.since) > failedPatience) || time.Now().Before(r.next) {
+	asked := isNew(inMetadata) && !IgnoreUnlessServing(n, inMetadata)
+	if !asked && (!record.Failed || inMetadata != "" && time.Since(r.since) > askAfterFailure) || time.Now().Before(r.next) {
 		return ""
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
@@ -71,7 +71,7 @@ func (r *Requests) Next(ctx context.Context, n node.Node, stored state.Stored) (
 	case err != nil:
 	case isNew(value) && !IgnoreUnlessServing(n, value):
 		return value
-	case record.Failed && value != record.Newcomer:
+	case record.Failed && value != record.NewInstance:
 		n.Records.SaveHandover(func(record *state.Handover) { record.Failed = false })
 	}
 	return ""
@@ -84,7 +84,7 @@ func IgnoreUnlessServing(n node.Node, value string) (ignored bool) {
 		return false
 	}
 	if !slices.Contains(stored.Handover.Seen, value) {
-		n.Records.SaveHandover(func(record *state.Handover) { record.See(value) })
+		n.Records.SaveHandover(func(record *state.Handover) { record.MarkSeen(value) })
 	}
 	return true
 }

@@ -91,7 +91,7 @@ func Checks(s Snapshot, cfg *config.Config) (checks []node.Check) {
 	}
 	switch {
 	case s.Phase() == state.InReserve:
-		checks = append(checks, node.Unchecked("health", problem.New("this instance is in reserve after a handover to %s", s.Handover.Newcomer)))
+		checks = append(checks, node.Unchecked("health", problem.New("this instance is in reserve after a handover to %s", s.Handover.NewInstance)))
 	case s.Phase() == state.Serving && s.State != nodestate.Healthy && s.State != nodestate.Leaving:
 		checks = append(checks, node.Checked("health", problem.New("the node is %s: %s", s.State, s.Reason).WithRemedy("%s", s.Remedy()), ""))
 	case s.State == nodestate.Healthy:

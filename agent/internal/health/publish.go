@@ -19,8 +19,8 @@ const (
 	progressPace = 5 * time.Second
 	// longestPause caps the backoff after failed writes.
 	longestPause = time.Minute
-	// writerPatience is how long another agent's write is waited for. That agent may be stopped.
-	writerPatience = 1500 * time.Millisecond
+	// maxWriterWait is how long another agent's write is waited for. That agent may be stopped.
+	maxWriterWait = 1500 * time.Millisecond
 	// flushTimeout is the most that a word which roll waits for may add to a drain.
 	flushTimeout = 4 * time.Second
 )
@@ -110,7 +110,7 @@ func PublishTag(instance node.Instance) Reporter {
 
 // publish derives the state again under a lock, so that of two agents the later writes the newer.
 func publish(ctx context.Context, instance node.Instance) error {
-	lease, err := instance.Records.Store.Lease(ctx, "publishing", writerPatience)
+	lease, err := instance.Records.Store.Lease(ctx, "publishing", maxWriterWait)
 	if err != nil {
 		return err
 	}

@@ -28,7 +28,7 @@ func expectsHandover(n node.Node) bool {
 
 // WithTimeoutUnlessReady is context.WithTimeout for the wait for the volumes. The clock stands still while the
 // node is ready, since a roll may hold it there, and starts afresh when the holder lets go.
-func WithTimeoutUnlessReady(ctx context.Context, n node.Node, first, afresh time.Duration) (context.Context, context.CancelFunc) {
+func WithTimeoutUnlessReady(ctx context.Context, n node.Node, first, restart time.Duration) (context.Context, context.CancelFunc) {
 	if !expectsHandover(n) {
 		return context.WithTimeout(ctx, first)
 	}
@@ -37,7 +37,7 @@ func WithTimeoutUnlessReady(ctx context.Context, n node.Node, first, afresh time
 		defer cancel(context.DeadlineExceeded)
 		for deadline := time.Now().Add(first); time.Now().Before(deadline) && poll.Sleep(ctx, min(readyDelay, time.Until(deadline))); {
 			if n.Records.Live().Ready() {
-				deadline = time.Now().Add(afresh + readyDelay)
+				deadline = time.Now().Add(restart + readyDelay)
 			}
 		}
 	}()
@@ -70,7 +70,7 @@ func PublishReady(ctx context.Context, n node.Node) (stop func()) {
 }
 
 func awaitReady(ctx context.Context, n node.Node) {
-	for started, pause, said := time.Now(), readyDelay, ""; poll.Sleep(ctx, pause); pause = max(readyPace, poll.API(time.Since(started))) {
+	for started, pause, logged := time.Now(), readyDelay, ""; poll.Sleep(ctx, pause); pause = max(readyPace, poll.API(time.Since(started))) {
 		obstacle, err := findObstacle(ctx, n)
 		switch {
 		case ctx.Err() != nil:
@@ -79,10 +79,10 @@ func awaitReady(ctx context.Context, n node.Node) {
 			n.Log.Info("ready: all that remains is for another instance to let go")
 			n.Records.SaveLive(func(l *state.Live) { l.Prepared, l.ReadySince, l.NotReady = l.Prepared.WithSelf(), time.Now(), "" })
 			return
-		case obstacle != said && !errors.Is(err, node.ErrNotWaiting):
+		case obstacle != logged && !errors.Is(err, node.ErrNotWaiting):
 			n.Log.Warnf("not ready: %v", err)
 		}
-		said = obstacle
+		logged = obstacle
 		n.Records.SaveLive(func(l *state.Live) { l.NotReady = obstacle })
 	}
 }

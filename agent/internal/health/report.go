@@ -16,8 +16,8 @@ const (
 	changePace = 500 * time.Millisecond
 	// longestRound keeps the tag and the metrics fresh, however seldom the check runs.
 	longestRound = 30 * time.Second
-	// lastWordTimeout is all that reporting can add to a command, so that a reboot does not wait for AWS.
-	lastWordTimeout = 2 * time.Second
+	// finalReportTimeout is all that reporting can add to a command, so that a reboot does not wait for AWS.
+	finalReportTimeout = 2 * time.Second
 )
 
 // A Reporter passes a snapshot on. If it returns a pause, it gets another after that.
@@ -36,9 +36,9 @@ func Report(ctx context.Context, instance node.Instance, every time.Duration, re
 	inboxes := make([]chan Snapshot, len(reporters))
 	for i, reporter := range reporters {
 		inboxes[i] = make(chan Snapshot, 1)
-		working.Go(func() { serve(ctx, reporter, inboxes[i]) })
+		working.Go(func() { runReporter(ctx, reporter, inboxes[i]) })
 	}
-	go follow(instance.Records.Store, min(every, longestRound), stopping, inboxes)
+	go sendSnapshots(instance.Records.Store, min(every, longestRound), stopping, inboxes)
 	return func() {
 		close(stopping)
 		go func() {
@@ -47,13 +47,13 @@ func Report(ctx context.Context, instance node.Instance, every time.Duration, re
 		}()
 		select {
 		case <-ctx.Done():
-		case <-time.After(lastWordTimeout):
+		case <-time.After(finalReportTimeout):
 			cancel()
 		}
 	}
 }
 
-func follow(store state.Store, every time.Duration, stopping <-chan struct{}, inboxes []chan Snapshot) {
+func sendSnapshots(store state.Store, every time.Duration, stopping <-chan struct{}, inboxes []chan Snapshot) {
 	deliver := func() {
 		s := readOrUnknown(store)
 		for _, inbox := range inboxes {
@@ -97,7 +97,7 @@ func readOrUnknown(store state.Store) Snapshot {
 	return s
 }
 
-func serve(ctx context.Context, reporter Reporter, inbox <-chan Snapshot) {
+func runReporter(ctx context.Context, reporter Reporter, inbox <-chan Snapshot) {
 	var latest Snapshot
 	var retry <-chan time.Time
 	for {
@@ -129,12 +129,12 @@ func after(pause time.Duration) <-chan time.Time {
 
 // LogChanges is a Reporter that logs each new state.
 func LogChanges(instance node.Instance) Reporter {
-	var said nodestate.Report
+	var logged nodestate.Report
 	return func(_ context.Context, s Snapshot) time.Duration {
-		if s.State == said.State && (s.Reason == said.Reason || s.State == nodestate.Starting) {
+		if s.State == logged.State && (s.Reason == logged.Reason || s.State == nodestate.Starting) {
 			return 0
 		}
-		said = s.Report
+		logged = s.Report
 		log := instance.Log.Infof
 		if s.State == nodestate.Unhealthy || s.State == nodestate.Failed {
 			log = instance.Log.Warnf

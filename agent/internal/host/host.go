@@ -88,8 +88,8 @@ func CheckUnits(ctx context.Context) (checks []node.Check) {
 	return checks
 }
 
-// leastIOTimeout is the most that old kernels take, in seconds. The kernel's default is 30.
-const leastIOTimeout = 255
+// minIOTimeout is the most that old kernels take, in seconds. The kernel's default is 30.
+const minIOTimeout = 255
 
 // CheckIOTimeout reads each EBS disk's own timeout, which a udev rule may have raised, and the driver's
 // only for want of those.
@@ -110,11 +110,11 @@ func CheckIOTimeout() node.Check {
 		}
 		timeouts = append(timeouts, seconds)
 	}
-	least := slices.Min(timeouts)
-	if least < leastIOTimeout {
-		return node.Checked(name, problem.New("at %d s, a pause in EBS can turn a filesystem read-only", least).WithRemedy("boot with nvme_core.io_timeout=4294967295"), "")
+	shortest := slices.Min(timeouts)
+	if shortest < minIOTimeout {
+		return node.Checked(name, problem.New("at %d s, a pause in EBS can turn a filesystem read-only", shortest).WithRemedy("boot with nvme_core.io_timeout=4294967295"), "")
 	}
-	return node.Checked(name, nil, "%d s", least)
+	return node.Checked(name, nil, "%d s", shortest)
 }
 
 func attribute(path string) string {

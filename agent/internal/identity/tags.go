@@ -64,7 +64,7 @@ func (r TagReader) Await(ctx context.Context, known map[string]string, keys ...s
 			r.Wait.Log.Warnf("carrying on without all of the instance's present tags: %v", err)
 			tags = standIn
 			return nil
-		case !transient && (!early || cloud.IsImpatient(ctx)):
+		case !transient && (!early || cloud.FailsFast(ctx)):
 			return err
 		default:
 			return poll.Pending("the instance tag %s (%v)", absent, err)

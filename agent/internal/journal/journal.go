@@ -88,7 +88,6 @@ func (j *Journal) Interrupt(cause error) {
 	j.log.Infof("%s stops here, and starts again at the next boot: %v", j.command, cause)
 }
 
-// Phase names the present phase.
 func (j *Journal) Phase() string {
 	j.mu.Lock()
 	defer j.mu.Unlock()

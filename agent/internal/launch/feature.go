@@ -56,9 +56,9 @@ func checkHook(ctx context.Context, n node.Node, want lifecycle.Expectation) nod
 	if err != nil {
 		return node.Checked(name, err, "")
 	}
-	mismatch, unasked := action.Check(ctx, want)
-	if unasked != nil {
-		return node.Unchecked(name, unasked)
+	mismatch, callErr := action.Check(ctx, want)
+	if callErr != nil {
+		return node.Unchecked(name, callErr)
 	}
 	return node.Checked(name, mismatch, "in the group %s, with timeouts that fit", action.Group)
 }

@@ -21,7 +21,7 @@ type Expectation struct {
 }
 
 // Check compares the hook as Auto Scaling has it with what the config needs. unasked is why it could not.
-func (a Action) Check(ctx context.Context, want Expectation) (mismatch, unasked error) {
+func (a Action) Check(ctx context.Context, want Expectation) (mismatch, callErr error) {
 	output, err := a.Client.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &a.Group})
 	if awserr.Code(err) == "ValidationError" {
 		return problem.New("%w", awserr.Explain(err)).WithRemedy("check lifecycle.group"), nil

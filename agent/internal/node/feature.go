@@ -30,7 +30,7 @@ type Feature struct {
 	Launch func(context.Context, Launch) error
 	// TakeBack, if set, takes the place of Launch when Due.TakeBack is true.
 	TakeBack func(context.Context, Launch) error
-	// Watch is a duty of `watch`. Its context ends when the node starts to leave, and nothing waits long for it then.
+	// Watch is a worker of `watch`. Its context ends when the node starts to leave, and nothing waits long for it then.
 	Watch func(context.Context, Node)
 
 	// Plan is the dry run of Prepare and Launch, and PlanAttach that of Attach.

@@ -110,7 +110,7 @@ func (i Instance) AwaitTarget(ctx context.Context) (target lifecycle.Target, err
 func (i Instance) CheckNotInReserve() error {
 	stored := i.Records.Read()
 	if stored.Handover.GivingUp() {
-		return problem.New("this instance is in reserve after a handover to %s, so it takes no volume and starts no service", stored.Handover.Newcomer).
+		return problem.New("this instance is in reserve after a handover to %s, so it takes no volume and starts no service", stored.Handover.NewInstance).
 			WithRemedy("run `nodeagent roll` again to finish; `watch` takes the volumes back once the tag %s is removed", nodestate.HandoverTag)
 	}
 	return stored.Err

@@ -21,7 +21,6 @@ const (
 	Unknown   State = "unknown"
 )
 
-// All lists the states.
 var All = []State{Starting, Ready, Healthy, Unhealthy, Failed, Leaving, Unknown}
 
 const (

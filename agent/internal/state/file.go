@@ -17,8 +17,8 @@ import (
 	"nodeagent/internal/problem"
 )
 
-// writePatience is how long a writer may keep the next one waiting. A write takes milliseconds.
-const writePatience = time.Second
+// maxWriteWait is how long a writer may keep the next one waiting. A write takes milliseconds.
+const maxWriteWait = time.Second
 
 // ErrDamaged marks a file that cannot be understood. The value that comes with it is empty, and safe to use.
 var ErrDamaged = errors.New("the state file is damaged")
@@ -75,17 +75,17 @@ func (f File[T]) Update(change func(*T)) error { return f.update(change, true) }
 // UpdateOnDisk is Update for a change that must survive a reboot, or else not happen.
 func (f File[T]) UpdateOnDisk(change func(*T)) error { return f.update(change, false) }
 
-func (f File[T]) update(change func(*T), mayStandIn bool) error {
-	// The patience grows, so that two slow writers do not take the lock from each other for ever.
-	for patience := writePatience; ; patience *= 2 {
-		lock, err := f.store.Lease(context.Background(), f.name, patience)
+func (f File[T]) update(change func(*T), mayUseRunDir bool) error {
+	// The wait grows, so that two slow writers do not take the lock from each other for ever.
+	for maxWait := maxWriteWait; ; maxWait *= 2 {
+		lock, err := f.store.Lease(context.Background(), f.name, maxWait)
 		if err != nil {
 			return err
 		}
 		if lock.taken {
 			f.removePending()
 		}
-		err = f.rewrite(lock, change, mayStandIn)
+		err = f.rewrite(lock, change, mayUseRunDir)
 		lost := !lock.Held()
 		lock.Release()
 		if err == nil || !lost {
@@ -104,7 +104,7 @@ func (f File[T]) removePending() {
 	}
 }
 
-func (f File[T]) rewrite(lock Lease, change func(*T), mayStandIn bool) error {
+func (f File[T]) rewrite(lock Lease, change func(*T), mayUseRunDir bool) error {
 	value, stored, path, err := f.load()
 	if errors.Is(err, ErrDamaged) {
 		err = os.Rename(path, path+".damaged")
@@ -114,8 +114,8 @@ func (f File[T]) rewrite(lock Lease, change func(*T), mayStandIn bool) error {
 	before, _ := json.Marshal(value) // these structs have nothing that could fail to encode
 	change(&value)
 	after, _ := json.Marshal(value)
-	standingIn := f.durable && path == f.runPath()
-	if bytes.Equal(before, after) && err == nil && !standingIn {
+	inRunDir := f.durable && path == f.runPath()
+	if bytes.Equal(before, after) && err == nil && !inRunDir {
 		return nil
 	}
 	var text bytes.Buffer
@@ -131,7 +131,7 @@ func (f File[T]) rewrite(lock Lease, change func(*T), mayStandIn bool) error {
 	if err == nil {
 		err = f.saveOnDisk(lock, text.Bytes())
 	}
-	if err != nil && mayStandIn {
+	if err != nil && mayUseRunDir {
 		err = errors.Join(err, replace(lock, f.runPath(), text.Bytes()))
 	}
 	if err != nil {

@@ -109,7 +109,7 @@ func TestAFileThatCannotBeReadIsNotAnAbsentOne(t *testing.T) {
 		put(t, filepath.Join(r.Store.Dir, name+".json", "a directory cannot be read, even by root"), "")
 		r.Save(func(st *State) { st.Healthy = true })
 		r.SaveLaunched()
-		r.SaveHandover(func(h *Handover) { h.See("i-2") })
+		r.SaveHandover(func(h *Handover) { h.MarkSeen("i-2") })
 		if standIns, _ := filepath.Glob(r.Store.RunPath("*.json")); r.Phase() != Unreadable || len(standIns) > 0 {
 			t.Errorf("with no %s.json to read, the phase is %s, and %q stand in", name, r.Phase(), standIns)
 		}

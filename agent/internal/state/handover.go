@@ -21,8 +21,8 @@ const (
 type Handover struct {
 	InstanceID string       `json:"instance_id"`
 	Step       HandoverStep `json:"step,omitempty"`
-	// Newcomer is the value of the tag that began the latest handover.
-	Newcomer string `json:"newcomer,omitempty"`
+	// NewInstance is the value of the tag that began the latest handover.
+	NewInstance string `json:"newcomer,omitempty"`
 	// Failed lasts from when that was refused, or could not be made, until its tag has gone.
 	Failed bool `json:"failed,omitempty"`
 	// Seen are the values of the tag that ask for nothing any more.
@@ -34,8 +34,8 @@ func (h Handover) GivingUp() bool {
 	return h.Step == Draining || h.Step == Detaching || h.Step == HandedOver
 }
 
-// See adds a value to Seen.
-func (h *Handover) See(value string) {
+// MarkSeen adds a value to Seen.
+func (h *Handover) MarkSeen(value string) {
 	if value != "" && !slices.Contains(h.Seen, value) {
 		h.Seen = append(h.Seen, value)
 	}

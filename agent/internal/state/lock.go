@@ -43,9 +43,9 @@ func (s Store) Lock(ctx context.Context, name string, wait poll.Waiter) (unlock 
 	return s.lock(ctx, name, wait, func(*os.File) {})
 }
 
-// Seize is Lock for a drain. It kills a holder that is stopped, as by Ctrl-Z, which would otherwise wake
+// LockForDrain is Lock for a drain. It kills a holder that is stopped, as by Ctrl-Z, which would otherwise wake
 // up to act on what it saw long ago.
-func (s Store) Seize(ctx context.Context, name string, wait poll.Waiter) (unlock func(), err error) {
+func (s Store) LockForDrain(ctx context.Context, name string, wait poll.Waiter) (unlock func(), err error) {
 	return s.lock(ctx, name, wait, func(lock *os.File) {
 		if pid := holderOf(lock); isStopped(pid) && unix.Kill(pid, unix.SIGKILL) == nil {
 			wait.Log.Warnf("killed the process %d, which was stopped and held the %s lock", pid, name)
@@ -115,9 +115,9 @@ type Lease struct {
 	taken bool
 }
 
-// Lease waits for at most patience, and then puts a new lock in the place of the one that is held.
-func (s Store) Lease(ctx context.Context, name string, patience time.Duration) (Lease, error) {
-	for deadline := time.Now().Add(patience); ctx.Err() == nil; time.Sleep(leasePace) {
+// Lease waits for at most maxWait, and then puts a new lock in the place of the one that is held.
+func (s Store) Lease(ctx context.Context, name string, maxWait time.Duration) (Lease, error) {
+	for deadline := time.Now().Add(maxWait); ctx.Err() == nil; time.Sleep(leasePace) {
 		lease := Lease{path: s.lockPath(name), taken: time.Now().After(deadline)}
 		path := lease.path
 		if lease.taken {
@@ -148,5 +148,4 @@ func (l Lease) Held() bool {
 	return os.SameFile(ours, present)
 }
 
-// Release ends the lease.
 func (l Lease) Release() { l.file.Close() }

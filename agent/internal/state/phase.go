@@ -9,7 +9,6 @@ import (
 // Phase is where a node is in its life.
 type Phase string
 
-// The phases.
 const (
 	// Launching lasts until a run has succeeded. It comes again with a warm pool, --rerun-hooks, a blank
 	// instance store and the end of a handover.

@@ -44,7 +44,6 @@ type State struct {
 // Pool is how far an instance is on its way back into a warm pool.
 type Pool string
 
-// The steps.
 const (
 	Entering Pool = "entering"
 	Entered  Pool = "entered"

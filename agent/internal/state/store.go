@@ -47,7 +47,6 @@ func (s Store) Live() Live {
 	return live
 }
 
-// UpdateLive changes live.json.
 func (s Store) UpdateLive(change func(*Live)) error { return s.live().Update(change) }
 
 // A Revision changes whenever a file of Stored does.
@@ -85,7 +84,6 @@ func notifyChange() {
 	}
 }
 
-// RunPath names a file in RunDir.
 func (s Store) RunPath(name string) string { return filepath.Join(s.RunDir, name) }
 
 // Records is a Store as one instance sees it. An image baked from a node carries that node's files,

@@ -16,14 +16,14 @@ func Detach(ctx context.Context, n node.Node) error {
 
 // DetachAfterDrain is Detach for the given volumes, and a stopped process does not hold it up.
 func DetachAfterDrain(ctx context.Context, n node.Node, specs []volumes.Spec) error {
-	return lockedBy(ctx, n, n.Records.Store.Seize, func() error { return detach(ctx, n, specs) })
+	return lockedBy(ctx, n, n.Records.Store.LockForDrain, func() error { return detach(ctx, n, specs) })
 }
 
 func detach(ctx context.Context, n node.Node, specs []volumes.Spec) error {
-	stay := n.Records.StartLeaving("detached")
+	undoLeaving := n.Records.StartLeaving("detached")
 	err := Manager(n).Detach(ctx, specs)
 	if err != nil && CheckWorking(n) == nil {
-		stay()
+		undoLeaving()
 		return err
 	}
 	// The next holder of the volumes takes the node's name, too.

@@ -73,14 +73,14 @@ func checkFinding(cfg *config.Config, v volumes.Spec, f volumes.Finding) []node.
 	if f.Problem != nil {
 		return checks
 	}
-	var held, doomed error
+	var held, deletedWithInstance error
 	if f.Holder != "" {
 		held = problem.New("%s holds %s", f.Holder, f.ID).WithRemedy("a run waits until that instance terminates, or runs `nodeagent detach`")
 	}
 	if f.DeleteOnTermination {
-		doomed = problem.New("%s is deleted with its instance", f.ID).WithRemedy("turn DeleteOnTermination off with `aws ec2 modify-instance-attribute`")
+		deletedWithInstance = problem.New("%s is deleted with its instance", f.ID).WithRemedy("turn DeleteOnTermination off with `aws ec2 modify-instance-attribute`")
 	}
-	checks = append(checks, node.Checked(name+": holder", held, "no other instance"), node.Checked(name+": DeleteOnTermination", doomed, "off"))
+	checks = append(checks, node.Checked(name+": holder", held, "no other instance"), node.Checked(name+": DeleteOnTermination", deletedWithInstance, "off"))
 	if v.Attachable() {
 		checks = append(checks, node.Permission(name+": ec2:AttachVolume", f.Attach))
 	}

@@ -129,7 +129,6 @@ func (d Device) confirm() error {
 // Devices is a disk, then its partitions.
 type Devices []Device
 
-// Devices lists the disk and its partitions.
 func (d Disk) Devices() Devices { return append(Devices{d.Device}, d.Partitions...) }
 
 // List needs no privilege, unlike Load. It is empty if there is no such disk.

@@ -125,9 +125,9 @@ type Space struct {
 	Inodes, FreeInodes uint64
 }
 
-// Ask gets an answer from a mounted filesystem itself, and fails if that has shut down. It needs
+// ReadSpace gets an answer from a mounted filesystem itself, and fails if that has shut down. It needs
 // no permission on the filesystem root, only on the way there, and it can block for ever.
-func Ask(m Mounted) (Space, error) {
+func ReadSpace(m Mounted) (Space, error) {
 	if slices.Contains(m.Options, "shutdown") {
 		return Space{}, errors.New("it has shut down")
 	}

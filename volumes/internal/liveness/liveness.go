@@ -16,14 +16,13 @@ import (
 const (
 	// lookTimeout is far more than one read takes, even on a volume at its IOPS limit.
 	lookTimeout = 5 * time.Second
-	// leastAvailable is where a volume starts to count as full.
-	leastAvailable = 16 << 20
+	// minAvailable is where a volume starts to count as full.
+	minAvailable = 16 << 20
 
 	diskRemedy = "look at the volume's status checks in EC2, and at `dmesg`"
 	fullRemedy = "enlarge the volume, or let the service free space with its own tools; never delete a database's files by hand"
 )
 
-// The conditions.
 const (
 	Working  = "ok"
 	Missing  = "missing"
@@ -71,7 +70,7 @@ func (t Target) look(disk blockdev.Devices, mounts filesystem.Table) Result {
 		return Result{Condition: Missing, Problem: err}
 	}
 	mounted := mounts.At(point)
-	space, err := filesystem.Ask(*mounted)
+	space, err := filesystem.ReadSpace(*mounted)
 	// An ordinary user may not be able to reach the mount point, and then has only the mount table.
 	if err != nil && !errors.Is(err, fs.ErrPermission) {
 		return Result{Condition: Dead, Problem: problem.New("the filesystem on %s is dead: %w", t.Mount, err).
@@ -90,7 +89,7 @@ func (t Target) judge(readOnly bool, space filesystem.Space) (condition string, 
 		return ReadOnly, problem.New("%s is read-only, and the config does not say `ro`", t.Mount).
 			WithRemedy("look at `dmesg` for a disk error, then stop the service, unmount %s and run `nodeagent attach`", t.Mount)
 	case readOnly || space.Size == 0: // nothing is going to be written, or nothing is known
-	case space.Available < leastAvailable:
+	case space.Available < minAvailable:
 		return Full, problem.New("%s is full, with %d KiB available", t.Mount, space.Available>>10).WithRemedy(fullRemedy)
 	case space.Inodes > 0 && space.FreeInodes == 0:
 		return Full, problem.New("%s is full: it has no free inode", t.Mount).WithRemedy(fullRemedy)

@@ -19,8 +19,8 @@ const (
 	// noiseLimit is four times what a byte value averages in a random block; chance reaches it in
 	// fewer than one block in 10^15.
 	noiseLimit = 64
-	// leastPadding is less than even one sector of a filesystem's headers has.
-	leastPadding = 128
+	// minPadding is less than even one sector of a filesystem's headers has.
+	minPadding = 128
 	// readers hides the millisecond that each EBS read takes.
 	readers = 8
 )
@@ -89,7 +89,7 @@ func (s *Sample) add(data []byte, offset int64) {
 		}
 		noise := slices.Max(counts[:]) < noiseLimit
 		s.Zeros, s.Noise, s.SomeNoise = false, s.Noise && noise, s.SomeNoise || noise
-		s.SomeData = s.SomeData || !noise && counts[0]+counts[0xff] < leastPadding || isUsedJournal(block)
+		s.SomeData = s.SomeData || !noise && counts[0]+counts[0xff] < minPadding || isUsedJournal(block)
 	}
 	for at := 0; at+superblockSize <= len(data); at += superblockSize {
 		if superblock, ok := parseSuperblock(data[at:], offset+int64(at)); ok {

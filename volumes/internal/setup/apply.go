@@ -20,8 +20,8 @@ import (
 const (
 	// nodeDelay is how long a disk may be in sysfs before its device node has to work.
 	nodeDelay = 5 * time.Second
-	// lastLook bounds the look at what a failed mkfs left, which a signal must not skip.
-	lastLook = 2 * time.Second
+	// remainsTimeout bounds the look at what a failed mkfs left, which a signal must not skip.
+	remainsTimeout = 2 * time.Second
 )
 
 // errObserveAgain follows a step that changes what there is to see.
@@ -156,7 +156,7 @@ func (j *Job) format(ctx context.Context, seen observation, device string) error
 
 // leftNoRemains reports whether a failed mkfs wrote nothing or everything, so that no run needs its intent.
 func (j *Job) leftNoRemains(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastLook)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), remainsTimeout)
 	defer cancel()
 	seen, err := j.observe(ctx)
 	if err != nil || seen.live != nil {

@@ -44,14 +44,12 @@ type Plan struct {
 	line   fstab.Entry
 }
 
-// Add appends a step.
 func (p *Plan) Add(action, format string, args ...any) { p.addAfter("", action, format, args...) }
 
 func (p *Plan) addAfter(knownAfter, action, format string, args ...any) {
 	p.Steps = append(p.Steps, Step{action, fmt.Sprintf(format, args...), knownAfter})
 }
 
-// Warn appends a warning.
 func (p *Plan) Warn(format string, args ...any) {
 	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
 }
