@@ -48,12 +48,16 @@ func parseGroup(name, text string, now time.Time) view.Group {
 }
 
 func (e event) view(q view.Query, now time.Time) view.View {
-	v := view.View{Query: q, Now: now, Hooks: map[string]view.LifecycleHooks{}}
+	v := view.View{Query: q, Now: now, Hooks: map[string]view.LifecycleHooks{}, Launches: map[string][]view.Activity{}}
 	if e.groups == nil {
 		v.Unknown = errors.New("throttled")
 	}
 	for i, text := range e.groups {
+		text, activity, _ := strings.Cut(text, " with ")
 		g := parseGroup(fmt.Sprint("db-", i), text, now)
+		if activity != "its activities unread" {
+			v.Launches[g.Name] = []view.Activity{{InProgress: activity == "a launch in progress"}}
+		}
 		v.Groups, v.Hooks[g.Name] = append(v.Groups, g), view.LifecycleHooks{Launch: []string{"launch"}, Terminate: []string{"drain"}}
 	}
 	return v
@@ -140,6 +144,14 @@ func TestRollDecisions(t *testing.T) {
 			{shows("1; i-old 1 InService vp starting", peer), time.Minute, ""},
 			{shows("1; i-old 1 InService vp healthy", peer), awhile, "lift the protection of i-old"},
 			{shows(old, peer), awhile, "did not stay healthy"},
+		}},
+		"the protection stays while Auto Scaling may be launching": {options: RollOptions{Surge: true}, events: []event{
+			{shows(old, peer), awhile, "protect i-old"}, {shows("1; i-old 1 InService vp healthy", peer), awhile, "capacity to 2"},
+			{shows("2; i-old 1 InService vp healthy; i-new 2 Pending:Wait - failed", peer), awhile, "capacity to 1"},
+			{shows("1; i-old 1 InService vp healthy with a launch in progress", peer), time.Minute, ""},
+			{shows("1; i-old 1 InService vp healthy", peer), 0, ""},
+			{shows("1; i-old 1 InService vp healthy with its activities unread", peer), time.Minute, ""},
+			{shows("1; i-old 1 InService vp healthy", peer), awhile, "lift the protection of i-old"},
 		}},
 		"a repair spares a node that has recovered": {options: RollOptions{Repair: true, Approved: []string{"i-old", "i-peer"}}, events: []event{
 			{shows("1; i-old 1 InService v unhealthy", "1; i-peer 1 InService v unhealthy"), time.Second, ""},

@@ -87,7 +87,7 @@ func (r *Roll) settle(t *turn, g view.Group) (step *Step) {
 	} else if handsBack {
 		step = r.wait("the new instance to let go of the volumes (%s)", g.Summary())
 	}
-	if step = cmp.Or(step, r.awaitQuiet(t, g, keeper)); step != nil {
+	if step = cmp.Or(step, r.awaitQuiet(g, keeper)); step != nil {
 		return step
 	}
 	if lift := onInstance(Unprotect, g.Name, keeper.ID); keeper.Protected || r.tried(onInstance(Protect, g.Name, keeper.ID)).possible && r.tried(lift).Outcome != Accepted {
@@ -168,17 +168,19 @@ func (r *Roll) endOthers(t *turn, g view.Group, keeper view.Member) *Step {
 
 // awaitQuiet holds the protection until the other instance has gone, or is sure not to come. One that appeared
 // later would make Auto Scaling scale in, and pick the keeper for its older template.
-func (r *Roll) awaitQuiet(t *turn, g view.Group, keeper view.Member) *Step {
+func (r *Roll) awaitQuiet(g view.Group, keeper view.Member) *Step {
 	if r.lasted("alone", keeper.ID, departureWait) {
 		return nil
 	}
+	// Auto Scaling may have begun to replace a new instance that failed, before the capacity was lowered.
+	r.query.Launches = append(r.query.Launches, g.Name)
+	activities, read := r.view.Launches[g.Name]
+	idle := (read || r.view.Denied[view.Launches] != nil) && !slices.ContainsFunc(activities, func(a view.Activity) bool { return a.InProgress })
+	quiet := idle && r.lasted("idle", g.Name, readLag) && r.twice("quiet", g.Name)
 	if i := slices.IndexFunc(g.Members, view.Member.ShuttingDown); i >= 0 {
 		return r.wait("%s to go (it is %s)", g.Members[i].ID, g.Members[i].Lifecycle)
 	}
-	if t.newcomer == "" {
-		r.query.Launches = append(r.query.Launches, g.Name)
-	}
-	if !r.lasted("alone", keeper.ID, readLag) || slices.ContainsFunc(r.view.Launches[g.Name], func(a view.Activity) bool { return a.InProgress }) {
+	if !quiet {
 		return r.wait("Auto Scaling to finish any launch that it has begun")
 	}
 	return nil

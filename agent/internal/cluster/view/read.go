@@ -73,9 +73,9 @@ func (r *Reader) Read(ctx context.Context, q Query) (View, error) {
 		switch err := awserr.Explain(read()); {
 		case err == nil:
 			r.worked[fact], r.denied[fact] = true, nil
-		// The activities only explain, so the rest of the view stands without them.
-		case fact == Launches && !awserr.Denied(err):
-		case fact != Launches && (r.worked[fact] || awserr.Transient(err)):
+		// Few decisions need the activities, so the rest of the view stands without them.
+		case fact == Launches && (r.worked[fact] || !awserr.Denied(err)):
+		case r.worked[fact] || awserr.Transient(err):
 			v.Unknown = err
 		default:
 			r.denied[fact] = err
