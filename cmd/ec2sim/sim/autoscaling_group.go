@@ -35,8 +35,8 @@ type Group struct {
 	Suspended []string
 	// Boot is handed each instance that the group launches. Without it, the group never scales.
 	Boot func(*Instance)
-	// LaunchTime passes between a launch and Boot.
-	LaunchTime time.Duration
+	// ListTime passes between a launch's activity and its instance, and LaunchTime between that and Boot.
+	ListTime, LaunchTime time.Duration
 	// LaunchError, if set, is why every launch fails, as the scaling activities tell it.
 	LaunchError string
 	// ScaleInTime passes before a surplus instance is picked, and ShutdownTime before one that is let go has ended.
@@ -58,7 +58,9 @@ type Group struct {
 	BusyWhileLaunching bool
 
 	scalingIn, relaunching bool
-	activities             []activityXML
+	// unlisted counts the launches that have no instance yet.
+	unlisted   int
+	activities []activityXML
 	// staleReads are what the next descriptions of the group give.
 	staleReads []groupXML
 }

@@ -54,7 +54,7 @@ func (c *Cloud) scale(g *Group) {
 		return
 	}
 	counted := len(c.counted(g))
-	for n := counted; n < g.Desired; n++ {
+	for n := counted + g.unlisted; n < g.Desired; n++ {
 		if g.IP == "" || len(c.members(g)) == 0 {
 			c.scaleOut(g)
 		}
@@ -89,7 +89,8 @@ func (c *Cloud) scaleIn(g *Group) {
 
 func (c *Cloud) scaleOut(g *Group) {
 	activity := activityXML{c.newID("activity"), "Successful", g.LaunchError, time.Now().UTC()}
-	if g.LaunchError != "" {
+	switch {
+	case g.LaunchError != "":
 		activity.StatusCode = "Failed"
 		if !g.relaunching {
 			g.relaunching = true
@@ -100,17 +101,31 @@ func (c *Cloud) scaleOut(g *Group) {
 				})
 			})
 		}
-	} else {
-		instance, boot := c.launch(g), g.Boot
-		c.after(g.LaunchTime, func() {
-			var wanted bool
-			c.With(func() { wanted = !instance.leaving() })
-			if wanted {
-				boot(instance)
-			}
+	case g.ListTime == 0:
+		c.launchAndBoot(g)
+	default: // a lower capacity does not call this launch back
+		activity.StatusCode, g.unlisted = "InProgress", g.unlisted+1
+		c.after(g.ListTime, func() {
+			c.With(func() {
+				g.unlisted--
+				g.activities[slices.Index(g.activities, activity)].StatusCode = "Successful"
+				c.launchAndBoot(g)
+				c.scale(g)
+			})
 		})
 	}
 	g.activities = slices.Insert(g.activities, 0, activity)
+}
+
+func (c *Cloud) launchAndBoot(g *Group) {
+	instance, boot := c.launch(g), g.Boot
+	c.after(g.LaunchTime, func() {
+		var wanted bool
+		c.With(func() { wanted = !instance.leaving() })
+		if wanted {
+			boot(instance)
+		}
+	})
 }
 
 func (c *Cloud) startTermination(instance *Instance, why Ending) {

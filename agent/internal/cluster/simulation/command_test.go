@@ -55,6 +55,8 @@ type command struct {
 	passes, lastVeryOld int
 	blind               bool
 	lastRead            string
+	// deniedStates means that its last read of the published states was denied.
+	deniedStates bool
 	// looks has when it last read the groups, and the time before. changed is when it first and last changed something.
 	looks, changed [2]time.Time
 

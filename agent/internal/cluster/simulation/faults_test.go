@@ -40,9 +40,10 @@ const (
 	withdrawn       = "the template is put back"
 	newTemplate     = "the template changes again"
 	backedUp        = "a node makes a backup"
+	blinded         = "an instance turns unhealthy while a read is denied"
 )
 
-var mishaps = []string{instanceDies, instanceHangs, instanceSickens, standby, scaledToZero, apply, withdrawn, newTemplate, backedUp}
+var mishaps = []string{instanceDies, instanceHangs, instanceSickens, standby, scaledToZero, apply, withdrawn, newTemplate, backedUp, blinded}
 
 // lagLimit is how far reads lag at most, but for the one that is very old.
 const lagLimit = 4 * time.Second
@@ -51,6 +52,8 @@ type faults struct {
 	// rates has each fault's chance at each call, in percent.
 	rates   []rate
 	planned []mishap
+	// revoked is a read that the role has lost for a while.
+	revoked string
 	history sim.History
 }
 
@@ -132,6 +135,10 @@ func (w *world) strike(kind string, n *node) {
 		w.cloud.Terminate(a.Instance)
 	case instanceHangs:
 		a.hung = true
+	case blinded:
+		w.revoked = pick(w, "DescribeInstances", "DescribeInstances", "DescribeVolumes", "DescribeAutoScalingGroups")
+		undoLater(func() { w.revoked = "" })
+		fallthrough
 	case instanceSickens:
 		a.sickSince = time.Now()
 		undoLater(func() { a.sickSince = time.Time{} })
@@ -201,6 +208,9 @@ func (c *command) around(ctx context.Context, call sim.DirectCall) *sim.Fault {
 	if isRead(call.Action) && slices.Contains([]string{lostRequest, lostReply, throttled, denied}, fault) {
 		defer func() { c.blind = true }()
 	}
+	if call.Action == "DescribeInstances" {
+		c.deniedStates = fault == denied
+	}
 	var staleness time.Duration
 	switch fault {
 	case killed:
@@ -236,6 +246,9 @@ func (c *command) around(ctx context.Context, call sim.DirectCall) *sim.Fault {
 	case late:
 		time.Sleep(w.between(0, 4*time.Second))
 	}
+	if !slices.Contains(c.worked, call.Action) {
+		c.worked = append(c.worked, call.Action)
+	}
 	return failure
 }
 
@@ -251,6 +264,8 @@ func (c *command) nextFault(action string) string {
 	switch {
 	case c.lacksLock && action == "PutParameter":
 		return noLock
+	case action == w.revoked && slices.Contains(c.worked, action):
+		return denied
 	case c.upset == frozen && c.upsetIn <= 0 && action == "DescribeAutoScalingGroups":
 		c.upset, c.frozenUntil = "", time.Now().Add(w.between(30*time.Second, 90*time.Second))
 		time.Sleep(time.Until(c.frozenUntil))

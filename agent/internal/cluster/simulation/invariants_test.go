@@ -97,9 +97,6 @@ func (w *world) perform(c *command, call sim.DirectCall, staleness time.Duration
 		}
 	}
 	failure := call.Make(staleness)
-	if !slices.Contains(c.worked, name) {
-		c.worked = append(c.worked, name)
-	}
 	// A pass may read the groups twice, the second time for the rest of their cluster.
 	if name == "DescribeAutoScalingGroups" && (c.lastRead != name || c.blind) {
 		if !c.blind {
@@ -183,6 +180,9 @@ func (w *world) checkTakeDown(c *command, a *agent, name string, served bool) {
 	if !served || c.Repair || handsBack {
 		return
 	}
+	if c.deniedStates {
+		w.violate("a denied read holds the gate", "%s ends %s", c.name, a.ID)
+	}
 	for _, peer := range w.nodes {
 		// Once the template has changed, a silent instance with no volume looks like a node that has always been so.
 		if peer == a.node || !c.gates(peer) || peer.hasBareInstance() && len(w.published) > 2 {
@@ -211,9 +211,9 @@ func (w *world) checkTakeDown(c *command, a *agent, name string, served bool) {
 // checkHandover judges an instance that begins its handover late. A roll that nothing hinders has had time to withdraw it.
 func (w *world) checkHandover(a *agent) {
 	c := w.commands[0]
+	hindered := len(w.commands) > 1 || len(w.rates) > 0 || slices.Contains(w.events, blinded) || c.done || !c.frozenUntil.IsZero()
 	for _, peer := range w.nodes {
-		if len(w.commands) == 1 && len(w.rates) == 0 && !c.done && c.frozenUntil.IsZero() && c.gates(peer) && peer != a.node &&
-			!peer.downSince.IsZero() && time.Since(peer.downSince) > 30*time.Second {
+		if !hindered && c.gates(peer) && peer != a.node && !peer.downSince.IsZero() && time.Since(peer.downSince) > 30*time.Second {
 			w.violate("no roll takes down a serving node while another is down", "%s hands over while %s is down", a.ID, peer.Name)
 		}
 	}

@@ -36,10 +36,14 @@ func (w *world) run() {
 	if w.calm {
 		w.checkCalm(commands[0])
 	}
-	// Somebody who knows nothing of a restore that has stopped ships a release.
-	if c := commands[0]; c.restores() && c.dead && len(commands) == 1 {
-		w.publish(len(w.releases)+1, release{kind: good})
-		commands = append(commands, w.begin(w.chooseRoll()))
+	// After a restore has stopped, somebody restores the whole cluster, or ships a release.
+	if c := commands[0]; c.restores() && (c.dead || c.err != nil) && len(commands) == 1 {
+		next := c.request
+		if next.Cluster, next.Groups = cluster, nil; len(c.Groups) != 1 || !w.maybe(70, twoCommands) {
+			w.publish(len(w.releases)+1, release{kind: good})
+			next = w.chooseRoll()
+		}
+		commands = append(commands, w.begin(next))
 		w.await()
 	}
 	// A CI job runs it again at once, while the faults go on.
@@ -81,7 +85,7 @@ func (w *world) chooseRoll() request {
 
 func (w *world) chooseRestore() request {
 	r := request{RollOptions: decide.RollOptions{Selection: w.selection(), Timeout: timeout}, Partial: true}
-	if w.chance(20) {
+	if w.chance(35) {
 		r.Groups = []string{w.nodes[0].Name}
 	}
 	r.Set = pick(w, "latest", "latest", w.start.Add(-time.Minute).UTC().Format(time.RFC3339))
@@ -223,7 +227,10 @@ func (w *world) rerun(commands []*command) {
 			if try == tries {
 				w.violate("a restore that is run again finishes", "%s", c.name)
 			}
-			// It may say to end a surge first, or to finish the other restore.
+			// It may say to end a surge first, or to finish the other restore. A drill needs an instance, to see its VPC.
+			for begun := time.Now(); c.From != "" && time.Since(begun) < w.nodes[0].ListTime; {
+				w.advance()
+			}
 			succeeds(surge)
 			for _, other := range commands {
 				if other != c && other.restores() {

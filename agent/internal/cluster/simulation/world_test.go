@@ -23,6 +23,7 @@ const (
 	drainsLaunching    = "an abandoned launch runs the terminate hook"
 	busyWhileLaunching = "a launch makes the group busy"
 	slowScaleIn        = "scale-in is slow"
+	slowLaunch         = "a launch shows late"
 	hookExpired        = "a hook expires"
 	retained           = "an instance is retained"
 	doomedVolume       = "a data volume has DeleteOnTermination"
@@ -38,7 +39,7 @@ const (
 )
 
 var situations = []string{
-	sparesLaunching, drainsLaunching, busyWhileLaunching, slowScaleIn, hookExpired, retained, doomedVolume, clockOff,
+	sparesLaunching, drainsLaunching, busyWhileLaunching, slowScaleIn, slowLaunch, hookExpired, retained, doomedVolume, clockOff,
 	oldAgent, drainFailed, tookBack, retagged, addedVolume, drill, lostRegion, twoCommands,
 }
 
@@ -136,6 +137,9 @@ func newWorld(seed uint64, traced bool) *world {
 	}
 	if w.maybe(50, slowScaleIn) {
 		template.ScaleInTime = w.between(time.Second, 20*time.Second)
+	}
+	if w.maybe(40, slowLaunch) {
+		template.ListTime = w.between(time.Second, 20*time.Second)
 	}
 	volumes := pick(w, []string{"data"}, []string{"data", "wal"})
 	for n := range pick(w, 1, 2, 2, 2, 3) {
