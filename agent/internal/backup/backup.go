@@ -85,7 +85,12 @@ func take(ctx context.Context, n node.Node, kind string) (set backupset.Set, pau
 	target, set, err := prepare(ctx, n, kind)
 	if err == nil && set.ID == "" {
 		set, pause, err = target.snapshotAfterBefore(ctx, kind)
-		afterErr = runAfter(ctx, n)
+		// A `detach` or a drain may have overtaken it. A backup that the drain has interrupted is still ahead.
+		if ctx.Err() == nil && readRecord(n).HasAfter && n.Records.Phase().Away() && checkVolumes(n, target.places) != nil {
+			afterErr = problem.New("the volumes have been detached, so %s stays owed until they are back", afterCommand)
+		} else {
+			afterErr = runAfter(ctx, n)
+		}
 	}
 	if set.ID != "" {
 		recordMade(n, set)
