@@ -9,6 +9,7 @@ import (
 
 	"nodeagent/agent/config"
 	"nodeagent/agent/internal/node"
+	"nodeagent/agent/internal/state"
 )
 
 // A version is a file at one moment. It is zero for one that is missing, or is not a regular file.
@@ -47,6 +48,17 @@ func exists(path string) bool {
 // editedByConfigure is true of a file that must stay as it is until configure runs again.
 func editedByConfigure(n node.Node, f config.File) bool {
 	return slices.Contains(n.Records.State().EditedFiles, f.Path) && exists(f.Path)
+}
+
+// forgetEdit is for a file that is about to be written afresh, as when configure has removed it. Otherwise that
+// value would stay for good, and a take-back would put back an older one.
+func forgetEdit(n node.Node, f config.File) {
+	if slices.Contains(n.Records.State().EditedFiles, f.Path) {
+		_ = os.Remove(copyPath(n, originalsDir, f)) // there may be none
+		n.Records.Save(func(st *state.State) {
+			st.EditedFiles = slices.DeleteFunc(st.EditedFiles, func(path string) bool { return path == f.Path })
+		})
+	}
 }
 
 // Baseline is the files as they are before configure.

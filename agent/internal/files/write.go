@@ -98,6 +98,7 @@ func (w writer) write(ctx context.Context, files []config.File) error {
 			continue
 		}
 		w.Log.Infof("write %s", f.Path)
+		forgetEdit(w.Node, f)
 		if file, stat, err := places[i].open(); err == nil {
 			defer file.Close()
 			undo[i] = func() error { return places[i].replace(attributesIn(stat), file) }
