@@ -95,7 +95,7 @@ func (r *Restore) next() *Step {
 	var step *Step
 	if r.step == 0 {
 		step = r.plan()
-	} else if step = r.checkNotOvertaken(); step == nil {
+	} else if step = cmp.Or(r.checkNotOvertaken(), r.checkTogether()); step == nil {
 		step = r.steps[r.step-1].run(r)
 	}
 	switch {
@@ -161,6 +161,26 @@ func (r *Restore) checkNotOvertaken() *Step {
 		}
 	}
 	return nil
+}
+
+// checkTogether stops once one group can select its new volumes and another cannot. The plan may have missed the
+// last change of a restore whose lock was taken, and that group could then meet a member that has the bad data.
+func (r *Restore) checkTogether() *Step {
+	var ahead, behind string
+	for _, n := range r.Nodes {
+		if own := r.volumesOf(n.run); released(own) {
+			ahead = n.Group
+		} else if len(own) > 0 {
+			behind = n.Group
+		}
+	}
+	switch {
+	case ahead == "" || behind == "":
+		return nil
+	case r.lasted("apart", "", readLag):
+		return fail(fmt.Errorf("another restore has put %s back without %s", ahead, behind))
+	}
+	return r.wait("a read to show whether %s goes back together with %s", ahead, behind)
 }
 
 func (r *Restore) overtaken(n *RestoreNode) error {

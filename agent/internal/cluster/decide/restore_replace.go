@@ -227,6 +227,9 @@ func (r *Restore) judgeReplacement(n *RestoreNode, g view.Group) (awaited string
 		return awaited, nil
 	case held.restored == 0 || held.lacking > 0:
 		return r.judgeWithoutVolumes(n, m, held)
+	// With no launch hook, or after a handover, an instance is InService before its service has started.
+	case m.Reports(nodestate.Starting):
+		return awaited, nil
 	}
 	if n.Replacement != m.ID {
 		n.Replacement = m.ID

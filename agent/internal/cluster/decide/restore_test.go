@@ -9,17 +9,19 @@ import (
 	"nodeagent/agent/internal/backupset"
 )
 
+const zone = "us-east-1a"
+
+func volume(id, holder, device string, tags ...string) backupset.Volume {
+	v := backupset.Volume{ID: id, Zone: zone, Holder: holder, Device: device, Tags: map[string]string{}}
+	for _, tag := range tags {
+		key, value, _ := strings.Cut(tag, "=")
+		v.Tags[key] = value
+	}
+	return v
+}
+
 // Each case restores a set whose one volume was vol-was, at /dev/sdf, and selected by Name=then.
 func TestARestoreReplacesWhatTheNodeHasToday(t *testing.T) {
-	const zone = "us-east-1a"
-	volume := func(id, holder, device string, tags ...string) backupset.Volume {
-		v := backupset.Volume{ID: id, Zone: zone, Holder: holder, Device: device, Tags: map[string]string{}}
-		for _, tag := range tags {
-			key, value, _ := strings.Cut(tag, "=")
-			v.Tags[key] = value
-		}
-		return v
-	}
 	set := backupset.Set{
 		Label: backupset.Label{ID: "set-1", Group: "db-0", Manifest: backupset.Manifest{Zone: zone, Members: []backupset.Member{
 			{Name: "data", Volume: "vol-was", Device: "/dev/sdf", Selector: map[string]string{"Name": "then"}},
@@ -67,6 +69,31 @@ func TestARestoreReplacesWhatTheNodeHasToday(t *testing.T) {
 			if made := r.Nodes[0].Volumes[0]; made.Replaces != test.replaces || !maps.Equal(made.withheld, map[string]string{"Name": test.selects}) {
 				t.Errorf("the new volume replaces %q, and gets %v", made.Replaces, made.withheld)
 			}
+		})
+	}
+}
+
+// Each case is at the last step, and db-N has the new volume vol-N.
+func TestRestoreDecisions(t *testing.T) {
+	made := func(n, holder string, tags ...string) backupset.Volume {
+		return volume("vol-"+n, holder, "/dev/sdf", append(tags, backupset.TagRestore+"=db-"+n+"/run")...)
+	}
+	for name, events := range map[string][]event{
+		"an instance in service has yet to start on the new volumes": {
+			{[]string{"1; i-new 2 InService v starting"}, time.Minute, ""},
+			{[]string{"1; i-new 2 InService v healthy"}, time.Second, "succeeds"},
+		},
+		"one group was let go ahead of the other": {
+			{[]string{"1; i-new 2 InService v healthy", "1; i-old 2 InService v healthy"}, time.Minute, "has put db-0 back without db-1"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, _ := NewRestore(RestoreOptions{Set: "latest", Timeout: time.Hour})
+			r.steps, r.step = restoreSteps, len(restoreSteps)
+			for _, n := range []string{"0", "1"}[:len(events[0].groups)] {
+				r.Nodes = append(r.Nodes, &RestoreNode{Group: "db-" + n, run: "db-" + n + "/run", Volumes: []*NewVolume{{ID: "vol-" + n}}, replacing: replacing{replaces: "i-old"}})
+			}
+			play(t, r, events, made("0", "i-new"), made("1", "", backupset.TagPending+"=true"))
 		})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"nodeagent/agent/internal/backupset"
 	"nodeagent/agent/internal/cluster/view"
 	"nodeagent/agent/internal/nodestate"
 )
@@ -64,13 +65,15 @@ func (e event) view(q view.Query, now time.Time) view.View {
 }
 
 // play has AWS accept every action.
-func play(t *testing.T, command Command, events []event) {
+func play(t *testing.T, command Command, events []event, volumes ...backupset.Volume) {
 	t.Helper()
 	now := time.Date(2026, 12, 25, 3, 0, 0, 0, time.UTC)
 	for i, e := range events {
 		var step Step
 		for end := now.Add(e.lasts); step.Action == nil && !step.Done && !now.After(end); now = now.Add(time.Second) {
-			step = command.Decide(e.view(command.Query(), now), nil)
+			v := e.view(command.Query(), now)
+			v.Volumes = volumes
+			step = command.Decide(v, nil)
 		}
 		got := ""
 		switch {
