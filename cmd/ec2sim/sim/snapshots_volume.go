@@ -110,11 +110,10 @@ func copyAtOneInstant(volumes []*Volume) (images []*os.File, err error) {
 			return images, err
 		}
 		if machine, ok := volumes[0].attachment().holder.Host.(*Machine); ok && try == 0 {
-			resume, err := machine.pauseProcesses()
-			if err != nil {
+			if err := machine.pause(); err != nil {
 				return nil, err
 			}
-			defer resume.Close()
+			defer machine.resume() //nolint:errcheck // it may have lost its power
 		}
 	}
 }
@@ -128,16 +127,4 @@ func lastWrites(volumes []*Volume) (times []int64, err error) {
 		times = append(times, info.ModTime().UnixNano())
 	}
 	return times, nil
-}
-
-// pauseProcesses stops every process of the machine until resume is closed.
-func (m *Machine) pauseProcesses() (resume *os.File, err error) {
-	input, resume, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	defer input.Close()
-	// A parent of 0 proves that this is the machine's own PID namespace, which is all that -1 reaches.
-	_, err = m.Start(Command{Stdin: input, Args: []string{"bash", "-c", "((PPID == 0)) || exit; kill -STOP -1; read -r; kill -CONT -1"}})
-	return resume, err
 }
