@@ -47,6 +47,7 @@ type Cluster struct {
 	Workstation *sim.Machine
 
 	options Options
+	sites   sites
 
 	mu     sync.Mutex
 	groups []*group
@@ -68,6 +69,7 @@ type group struct {
 // New makes the groups, the volumes and the workstation. It launches nothing.
 func New(cloud *sim.Cloud, o Options) (*Cluster, error) {
 	c := &Cluster{Cloud: cloud, options: o, lastIP: netip.MustParseAddr("10.0.100.0")}
+	c.sites.home = c
 	first, err := c.buildImage(o.NodeIDs)
 	if err != nil {
 		return nil, err

@@ -28,6 +28,14 @@ const drillName = "drill"
 
 var copySetting = regexp.MustCompile(`(?m)^ +copy: *\{.*\}.*\n`)
 
+// NodesOfAllSites is Nodes, followed by those of the second cluster if there is one.
+func (c *Cluster) NodesOfAllSites() []*Node {
+	if second := c.sites.second.Load(); second != nil {
+		return append(c.Nodes(), second.Nodes()...)
+	}
+	return c.Nodes()
+}
+
 func (s *sites) control(args []string) (output string, code int) {
 	line, second := strings.Join(args, " "), s.second.Load()
 	add, adds := map[string]func(*config.Config, string) error{"drill": s.addDrill, "lose-region": s.loseRegion}[line]

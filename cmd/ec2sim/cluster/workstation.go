@@ -34,7 +34,7 @@ func (c *Cluster) bootWorkstation() error {
 	}
 	c.Workstation = n.Machine
 	profile := fmt.Sprintf("[default]\nregion = %s\naws_access_key_id = %s\naws_secret_access_key = none\n", sim.Region, sim.OperatorKey)
-	return errors.Join(n.BecomeSwitch(), n.WriteFile("/root/.aws/config", []byte(profile), 0o600), n.Provide("/usr/local/bin/sim", (&sites{home: c}).control))
+	return errors.Join(n.BecomeSwitch(), n.WriteFile("/root/.aws/config", []byte(profile), 0o600), n.Provide("/usr/local/bin/sim", c.sites.control))
 }
 
 func (c *Cluster) control(args []string) (output string, code int) {

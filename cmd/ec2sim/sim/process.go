@@ -70,6 +70,9 @@ func (p *Process) ExitCode() int {
 	return p.cmd.ProcessState.ExitCode()
 }
 
+// String is the command line.
+func (p *Process) String() string { return strings.Join(p.cmd.Args[1:], " ") }
+
 // Stdout returns the output so far.
 func (p *Process) Stdout() string { return contents(p.stdout) }
 

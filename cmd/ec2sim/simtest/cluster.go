@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -36,10 +37,12 @@ func NewCluster(t testing.TB, o cluster.Options) *Cluster {
 		if err := c.Err(); err != nil {
 			t.Error(err)
 		}
-		for _, n := range c.Nodes() {
-			if t.Failed() {
-				t.Logf("%s in %s, %s:\n%s", n.ID, n.Group.Name, n.LifecycleState(), n.System.Journal(""))
-			}
+		if !t.Failed() {
+			return
+		}
+		// The newest is the likeliest to be at fault, and a long log may be cut.
+		for _, n := range slices.Backward(c.NodesOfAllSites()) {
+			t.Logf("%s in %s, %s:\n%s", n.ID, n.Group.Name, n.LifecycleState(), n.System.Journal(""))
 		}
 	})
 	return &Cluster{c, Driver{c.Workstation, fatalf}, dir}

@@ -34,7 +34,7 @@ func (fatalf Fatalf) Wait(p *sim.Process) int {
 	select {
 	case <-p.Done:
 	case <-time.After(Patience):
-		fatalf("it hangs:\n%s%s", p.Stdout(), p.Stderr())
+		fatalf("`%s` hangs:\n%s%s", p, p.Stdout(), p.Stderr())
 	}
 	return p.ExitCode()
 }
