@@ -104,10 +104,9 @@ package: $(NFPM) build $(OTHER_PLATFORMS:%=compile-%) ## Build the debs, rpms an
 $(OTHER_PLATFORMS:%=compile-%): compile-%:
 	GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) go build -o /dev/null ./cmd/nodeagent
 
-# The boots take longest, so beside other targets they go first.
 test-vm: package $(TOOLS)/vm-image $(RELEASE_DIRS) ## Check the packages, and boot them under systemd and cloud-init in QEMU
 	@$(NEED) qemu-system-x86_64 qemu-aarch64-static nc.openbsd lintian man rpm $(SIM_TOOLS)
-	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image NFPM=$(NFPM) "RELEASE_DIRS=$(RELEASE_DIRS)" "OTHER_PLATFORMS=$(OTHER_PLATFORMS)" $(OFFLINE) nice -n -5) -tags vm ./packaging/vm
+	$(call GO_TEST,VM_IMAGE=$(TOOLS)/vm-image NFPM=$(NFPM) "RELEASE_DIRS=$(RELEASE_DIRS)" "OTHER_PLATFORMS=$(OTHER_PLATFORMS)" $(OFFLINE)) -tags vm ./packaging/vm
 
 test-interop: build $(TOOLS)/conda $(METADATA_MOCK) ## Run the AWS calls against moto and Amazon's metadata mock
 	@$(NEED) $(SIM_TOOLS)

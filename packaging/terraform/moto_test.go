@@ -24,7 +24,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 )
 
-const region = "us-east-1"
+const (
+	region = "us-east-1"
+	// startPatience allows for Python at a low priority on a busy computer.
+	startPatience = 10 * time.Minute
+)
 
 // inventions are what moto returns though nobody set it, and every plan would then remove: a fixed
 // role and queue on each lifecycle hook, and a launch template's own tags among its data.
@@ -67,7 +71,7 @@ func (m *mock) during(run func()) error {
 	}
 	m.url, m.ec2, m.groups = proxy.URL, ec2.NewFromConfig(config), autoscaling.NewFromConfig(config)
 	m.dns = route53.NewFromConfig(config)
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(200 * time.Millisecond) {
+	for deadline := time.Now().Add(startPatience); ; time.Sleep(200 * time.Millisecond) {
 		_, err := m.ec2.DescribeVpcs(context.Background(), nil)
 		if err == nil {
 			run()

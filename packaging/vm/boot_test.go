@@ -135,7 +135,8 @@ func cutPower(t *testing.T, n *node) (synced int) {
 }
 
 func failedBoot(t *testing.T, n *node) {
-	n.launch(t, imageFile(t, "root.img"), cloudConfig(t, "timeout: 10s"))
+	// The agent must get as far as the volumes within this time, also under emulation on a busy computer.
+	n.launch(t, imageFile(t, "root.img"), cloudConfig(t, "timeout: 45s"))
 	expectText(t, "cloud-init", n.awaitBoot(t), "status: error")
 	n.expect(t, "systemctl show --value -p ExecMainStatus "+volumesUnit+" "+runUnit, "4", "4")
 	for _, command := range []string{"attach", "run"} {

@@ -25,7 +25,7 @@ const (
 	// serverAddress is all that a guest can reach. The image's /etc/nodeagent/environment names it too.
 	serverAddress = "10.0.2.100"
 	// patience bounds every wait. It allows for a boot under emulation on a busy computer.
-	patience = 5 * time.Minute
+	patience = 10 * time.Minute
 )
 
 // qemu is one boot of a guest, and a sim.Host.
