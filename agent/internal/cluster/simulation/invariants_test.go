@@ -117,6 +117,9 @@ func (w *world) perform(c *command, call sim.DirectCall, staleness time.Duration
 		return nil
 	}
 	w.checkChange(c, call)
+	if name == "SetDesiredCapacity" && call.Form.Get("DesiredCapacity") == "2" {
+		w.checkRaise(call.Form.Get("AutoScalingGroupName"))
+	}
 	if target != nil && name != "DeleteTags" && target.holdsDoomedVolume() {
 		w.violate("no volume is lost", "%s ends %s", c.name, target.ID)
 	}
@@ -160,6 +163,15 @@ func (w *world) checkChange(c *command, call sim.DirectCall) {
 		}
 		if len(runs) > len(n.names) || len(slices.Compact(runs)) > 1 {
 			w.violate("no node can select a mix of volumes", "%s: %q", n.Name, runs)
+		}
+	}
+}
+
+// checkRaise judges the start of a surge. From then on, a terraform apply would end an instance that has no protection.
+func (w *world) checkRaise(group string) {
+	for _, n := range w.nodes {
+		if a := n.server(); n.Name == group && a != nil && !a.Protected {
+			w.violate("a surge protects the serving instance first", "%s", a.ID)
 		}
 	}
 }
