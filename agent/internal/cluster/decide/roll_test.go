@@ -140,6 +140,10 @@ func TestRollDecisions(t *testing.T) {
 			{shows(reserve+"i-new 2 InService v healthy", peer), 55 * time.Second, ""},
 			{shows(reserve+"i-new 2 InService v healthy", peer), awhile, "terminate i-old, and lower the capacity"},
 		}},
+		"a reserve that has lost its protection gets it back": {events: []event{
+			{shows(reserve+"i-new 2 InService v healthy", peer), awhile, ""},
+			{shows("2; i-old 1 InService h leaving handed over; i-new 2 InService v healthy", peer), time.Second, "protect i-old"},
+		}},
 		"a hand-back lowers the capacity, ends the new instance, and lifts the protection last": {events: []event{
 			{shows(reserve+"i-new 2 InService v unhealthy", peer), awhile, "capacity to 1"},
 			{shows("1; i-old 1 InService ph leaving handed over; i-new 2 InService v unhealthy", peer), awhile, "terminate i-new"},
